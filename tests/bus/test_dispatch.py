@@ -80,20 +80,20 @@ async def test_the_limit_on_one_request_counts_copies(bus):
     assert "11,000 messages" in problem(refused, 413, "too_large")["detail"]
 
 
-async def test_for_seven_days_an_id_is_one_message_whatever_the_routes_become(bus, clock, upkeep):
+async def test_for_seven_days_an_id_is_one_message_whatever_the_routes_become(bus, clock, maintenance):
     await bus.route("orders", "command", queue="old")
     await bus.command("a")
     await bus.route("orders", "command", queue="new")
 
     clock.advance(7 * DAY - 600)
-    await upkeep()
+    await maintenance()
     assert await bus.command("a") == {"operation_id": "a", "duplicate": True, "queues": ["old"]}
     assert "payload" in problem(await bus.post("/commands", "a", payload=1), 409, "operation_conflict")["detail"]
     assert "kind" in problem(await bus.post("/events", "a"), 409, "operation_conflict")["detail"]
     assert await bus.queue("new").claim() == []
 
     clock.advance(600)
-    await upkeep()
+    await maintenance()
     assert await bus.command("a") == {"operation_id": "a", "duplicate": False, "queues": ["new"]}
 
 
@@ -130,12 +130,12 @@ async def test_a_wait_outlasts_a_retry_and_reports_a_failure(bus):
 
 
 @pytest.mark.databases("sqlite")
-async def test_a_repeat_never_gets_the_result_of_a_later_message_with_its_id(bus, upkeep):
+async def test_a_repeat_never_gets_the_result_of_a_later_message_with_its_id(bus, maintenance):
     messages = bus.queue("messages")
     await messages.configure(retention_seconds=0)
     await bus.command("a")
     await messages.ack(await messages.claim_one())
-    await upkeep()
+    await maintenance()
     await messages.configure(retention_seconds=DAY)
     await messages.ack(await messages.deliver("a", name="payroll.run"), result="private")
 

@@ -12,7 +12,7 @@ from tests.support.waiting import soon
 on_sqlite = pytest.mark.databases("sqlite")
 
 
-async def test_a_query_gets_its_result_byte_for_byte_and_is_removed_ten_minutes_later(bus, clock, upkeep):
+async def test_a_query_gets_its_result_byte_for_byte_and_is_removed_ten_minutes_later(bus, clock, maintenance):
     await bus.route("lookups", "query")
     lookups = bus.queue("lookups")
     asking = asyncio.create_task(bus.post("/queries", "a"))
@@ -23,11 +23,11 @@ async def test_a_query_gets_its_result_byte_for_byte_and_is_removed_ten_minutes_
     assert '"result":{"fee": 1.10}' in (await asking).text
 
     clock.advance(500)
-    await upkeep()
+    await maintenance()
     assert answer(await bus.post("/queries", "a"))["result"] == {"fee": 1.1}
 
     clock.advance(100)
-    await upkeep()
+    await maintenance()
     problem(await lookups.read("a"), 404, "not_found")
     assert answer(await bus.post("/queries", "a"), 202) == {
         "operation_id": "a",
@@ -36,7 +36,7 @@ async def test_a_query_gets_its_result_byte_for_byte_and_is_removed_ten_minutes_
     }
 
 
-async def test_a_query_expires_with_its_first_wait_and_leaves_no_failure_behind(bus, clock, upkeep):
+async def test_a_query_expires_with_its_first_wait_and_leaves_no_failure_behind(bus, clock, maintenance):
     messages = bus.queue("messages")
     assert "state" not in answer(await bus.post("/queries", "a", wait=0.05), 202)
     clock.advance(0.01)
@@ -45,16 +45,16 @@ async def test_a_query_expires_with_its_first_wait_and_leaves_no_failure_behind(
     assert answer(await soon(bus.post("/queries", "a", wait=60)))["error"]["cause"] == "expired"
 
     clock.advance(601)
-    await upkeep()
+    await maintenance()
     assert await messages.counts() == {}
 
 
-async def test_a_handler_that_has_begun_may_finish_late(bus, clock, upkeep):
+async def test_a_handler_that_has_begun_may_finish_late(bus, clock, maintenance):
     messages = bus.queue("messages")
     answer(await bus.post("/queries", "a", wait=0), 202)
     delivery = await messages.claim_one()
     clock.advance(100)
-    await upkeep()
+    await maintenance()
     await messages.ack(delivery, result=7)
 
     assert answer(await bus.post("/queries", "a"))["result"] == 7

@@ -128,12 +128,12 @@ async def test_three_instances_send_each_tick_once_through_the_autumn_change(dat
         ]
 
 
-async def test_a_tick_is_not_sent_again_once_its_message_is_gone(http, queue, advance, upkeep):
+async def test_a_tick_is_not_sent_again_once_its_message_is_gone(http, queue, advance, maintenance):
     await queue.configure(retention_seconds=0)
     await put(http)
     await advance(HOUR)
     await queue.ack(await queue.claim_one())
-    await upkeep()
+    await maintenance()
 
     await put(http, message={"name": "pets.feed", "version": 2})
     await advance(0)

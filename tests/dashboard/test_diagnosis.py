@@ -98,7 +98,7 @@ async def test_past_its_limit_it_covers_the_latest_and_says_so(service, queue):
     assert await limited(5) == (False, {"new": 3, "old": 2})
 
 
-@pytest.mark.manual_upkeep
+@pytest.mark.manual_maintenance
 async def test_the_work_is_bounded_whatever_else_is_stored(meter):
     limit, stored = 20, 6000
     async with start(meter.url) as service, client(service.url) as http:
@@ -110,7 +110,7 @@ async def test_the_work_is_bounded_whatever_else_is_stored(meter):
         await queue.send(group="long", ttl_seconds=60)
         await queue.fill(stored, group="long")
         service.queues.database.clock_offset += 61_000_000
-        await service.queues.upkeep.run_once()
+        await service.queues.maintenance.run_once()
 
     async def rows_read(summaries):
         before = await meter.rows_read()

@@ -34,7 +34,7 @@ async def test_delivery_is_by_due_time_and_then_by_row_across_pages(file_source,
         assert ids(await queue.claim(1000) + await queue.claim(1000)) == ["oldest", *numbered(1100), "new"]
 
 
-@pytest.mark.manual_upkeep
+@pytest.mark.manual_maintenance
 async def test_a_producers_repeat_is_a_duplicate_for_a_whole_retention(file_source, database_url):
     await file_source.create()
     content = {"payload": ' {"n": 1.10}\n', "context_payload": "[]"}
@@ -52,10 +52,10 @@ async def test_a_producers_repeat_is_a_duplicate_for_a_whole_retention(file_sour
             return answer(await queue.http.post(f"{queue.path}/messages", content=body), status).get("state")
 
         Clock(service).advance(6 * DAY)
-        await service.queues.upkeep.run_once()
+        await service.queues.maintenance.run_once()
         assert [await repeat(id) for id in ("waiting", "done", "failed")] == ["ready", "completed", "failed"]
         Clock(service).advance(2 * DAY)
-        await service.queues.upkeep.run_once()
+        await service.queues.maintenance.run_once()
         await repeat("done", 201)
         assert await repeat("failed") == "failed"
 

@@ -15,7 +15,7 @@ from leasebus.api.body import BodyReader, Disconnected
 from leasebus.api.call import Call
 from leasebus.api.routes import ROUTES
 from leasebus.model.errors import MalformedBody, TooLarge
-from leasebus.model.sealing import RECEIPT_LAYOUT, Seal
+from leasebus.model.signing import RECEIPT_LAYOUT, Signer
 from leasebus.queues.inspection import CURSOR_LAYOUT
 from tests.support.api import envelope
 
@@ -39,13 +39,17 @@ SEALED = st.one_of(
 @given(SEALED, st.integers(0, 80), st.integers(0, 80), st.text("0aAfF \n", max_size=3) | st.text(max_size=3))
 def test_a_receipt_or_cursor_opens_only_as_it_was_written(sealed, start, length, insert):
     layout, numbers = sealed
-    seal = Seal(b"secret", b"purpose", layout)
-    text = seal.close(*numbers)
+    signer = Signer(b"secret", b"purpose", layout)
+    text = signer.sign(*numbers)
     changed = text[:start] + insert + text[start + length :]
 
-    assert seal.open(text) == numbers
-    assert seal.open(changed) == (numbers if changed == text else None)
-    assert Seal(b"secret", b"another", layout).open(text) is Seal(b"another", b"purpose", layout).open(text) is None
+    assert signer.verify(text) == numbers
+    assert signer.verify(changed) == (numbers if changed == text else None)
+    assert (
+        Signer(b"secret", b"another", layout).verify(text)
+        is Signer(b"another", b"purpose", layout).verify(text)
+        is None
+    )
 
 
 PIECES = st.lists(st.sampled_from([BOM_UTF8, b" \r\n", b"\xc3", b"\xa9", b"{}", b"a" * 40_000]) | st.binary(max_size=4))

@@ -87,7 +87,7 @@ async def test_a_lapsed_lease_makes_the_message_claimable_again(queue, clock):
     assert second["receipt"] != first["receipt"]
 
 
-async def test_a_message_that_is_never_answered_fails_and_crowds_out_no_other(queue, clock, upkeep):
+async def test_a_message_that_is_never_answered_fails_and_crowds_out_no_other(queue, clock, maintenance):
     await queue.configure(max_attempts=3)
     await queue.send("poison")
     for attempt in 1, 2, 3:
@@ -97,7 +97,7 @@ async def test_a_message_that_is_never_answered_fails_and_crowds_out_no_other(qu
 
     assert ids(await queue.claim(1)) == ["next"]
 
-    await upkeep()
+    await maintenance()
     poison = await queue.message("poison")
     assert (poison["state"], poison["attempt"], poison["error"]["cause"]) == (
         "failed",

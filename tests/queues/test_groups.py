@@ -54,13 +54,13 @@ async def test_a_head_that_comes_back_holds_its_group(queue, clock):
         clock.advance(600)
 
 
-async def test_a_failed_head_holds_its_group_and_a_redrive_resumes_it_in_place(queue, clock, upkeep):
+async def test_a_failed_head_holds_its_group_and_a_redrive_resumes_it_in_place(queue, clock, maintenance):
     await queue.reject(await queue.deliver("rejected", group="a"))
     await queue.deliver("exhausted", group="b", max_attempts=1)
     await queue.send("expired", group="c", ttl_seconds=100)
     followers = [await queue.send(group=group) for group in "abc"]
     clock.advance(30 * 86400)
-    await upkeep()
+    await maintenance()
     assert await queue.counts() == {"failed": 3, "blocked": 3}
 
     await queue.repair("redrive", state="failed")
@@ -81,11 +81,11 @@ async def test_cancelling_moves_a_group_on_only_from_its_head(queue):
     assert ids(await queue.claim(10)) == [sent[3]]
 
 
-async def test_a_late_ack_moves_the_group_on_and_a_repeat_of_it_does_not(queue, clock, upkeep):
+async def test_a_late_ack_moves_the_group_on_and_a_repeat_of_it_does_not(queue, clock, maintenance):
     head = await queue.deliver(group="g", max_attempts=1)
     followers = await queue.fill(2, group="g")
     clock.advance(300)
-    await upkeep()
+    await maintenance()
 
     await queue.act_on_all([head, head], "ack")
     await queue.ack(head)

@@ -31,7 +31,7 @@ async def everyday_traffic(service, http):
         await Queue(http, "other").ack(await Queue(http, "other").deliver(priority=9))
         await queue.send(group="huge", delay_seconds=3600)
         answer(await http.get("/queues/orders/messages", params={"state": "completed", "limit": 2}))
-        await service.queues.upkeep.run_once()
+        await service.queues.maintenance.run_once()
 
 
 async def add_backlog(http):
@@ -98,14 +98,14 @@ async def test_row_ids_may_pass_32_bits(queue, database, database_url):
 
 
 @pytest.mark.databases("sqlite")
-async def test_with_short_retention_the_files_stop_growing(queue, database_url, clock, upkeep):
+async def test_with_short_retention_the_files_stop_growing(queue, database_url, clock, maintenance):
     await queue.configure(retention_seconds=1)
 
     for _ in range(100):  # 100 MB in all
         await queue.fill(10, payload="x" * 100_000)
         await queue.act_on_all(await queue.claim(10), "ack")
         clock.advance(1)
-        await upkeep()
+        await maintenance()
 
     files = Path(make_url(database_url).database).parent.iterdir()
     assert sum(file.stat().st_size for file in files) < 50_000_000

@@ -49,7 +49,9 @@ def timeless(answered):
     return kept | {"errors": [error["cause"] for error in answered.get("errors", ())]}
 
 
-async def test_the_delivery_and_the_message_are_those_of_a_claim(queue, http, stand_by, transactions, clock, upkeep):
+async def test_the_delivery_and_the_message_are_those_of_a_claim(
+    queue, http, stand_by, transactions, clock, maintenance
+):
     usual = Queue(http, "usual")
     for fields in [
         {"payload": [1], "metadata": {"a": 1}, "priority": 9, "kind": "event", "version": 2},
@@ -69,7 +71,7 @@ async def test_the_delivery_and_the_message_are_those_of_a_claim(queue, http, st
         assert end - start == timedelta(seconds=100)
         for seconds in 0, 60, 60, 60:
             clock.advance(seconds)
-            await upkeep()
+            await maintenance()
             assert timeless(await queue.message(sent)) == timeless(await usual.message(sent))
         for each in queue, usual:
             await each.repair("cancel", operation_ids=[sent])

@@ -64,9 +64,9 @@ def on_loop(step):
 
 
 class Agreement(RuleBasedStateMachine):
-    def __init__(self, loop, http, clock, upkeep):
+    def __init__(self, loop, http, clock, maintenance):
         super().__init__()
-        self.loop, self.http, self.clock, self.upkeep = loop, http, clock, upkeep
+        self.loop, self.http, self.clock, self.maintenance = loop, http, clock, maintenance
         self.queue = Queue(http, uuid4().hex)
         self.model = Model(RETENTION)
         self.receipts = []
@@ -147,7 +147,7 @@ class Agreement(RuleBasedStateMachine):
     @rule()
     @on_loop
     async def clean_up(self):
-        await self.upkeep()
+        await self.maintenance()
         self.model.clean_up()
 
     @invariant()
@@ -171,7 +171,7 @@ class Agreement(RuleBasedStateMachine):
 
 
 @pytest.mark.timeout(600)  # LEASEBUS_TEST_EXAMPLES asks for a longer search
-async def test_the_api_agrees_with_the_model(http, clock, upkeep):
+async def test_the_api_agrees_with_the_model(http, clock, maintenance):
     loop = asyncio.get_running_loop()
     settings = hypothesis.settings(
         max_examples=int(os.environ.get("LEASEBUS_TEST_EXAMPLES", 25)),
@@ -182,4 +182,6 @@ async def test_the_api_agrees_with_the_model(http, clock, upkeep):
         suppress_health_check=list(hypothesis.HealthCheck),
     )
 
-    await asyncio.to_thread(run_state_machine_as_test, lambda: Agreement(loop, http, clock, upkeep), settings=settings)
+    await asyncio.to_thread(
+        run_state_machine_as_test, lambda: Agreement(loop, http, clock, maintenance), settings=settings
+    )

@@ -137,12 +137,12 @@ async def test_of_rival_actions_on_one_receipt_one_wins(queue):
     assert [response.status_code for response in responses] == expected * 5
 
 
-async def test_a_receipt_works_past_the_end_of_its_lease(queue, clock, upkeep):
+async def test_a_receipt_works_past_the_end_of_its_lease(queue, clock, maintenance):
     await queue.configure(backoff_seconds=900)
     sent = await queue.fill(5)
     deliveries = await queue.claim(5)
     clock.advance(3600)
-    await upkeep()
+    await maintenance()
 
     for action, delivery in zip(ACTIONS, deliveries, strict=True):
         await queue.act_on_all([delivery], action)
@@ -150,10 +150,10 @@ async def test_a_receipt_works_past_the_end_of_its_lease(queue, clock, upkeep):
     assert [await queue.state(each) for each in sent] == ["completed", "failed", "delayed", "ready", "leased"]
 
 
-async def test_finished_work_is_not_recorded_as_failed(queue, clock, upkeep):
+async def test_finished_work_is_not_recorded_as_failed(queue, clock, maintenance):
     delivery = await queue.deliver("a", max_attempts=1)
     clock.advance(300)
-    await upkeep()
+    await maintenance()
     assert await queue.state("a") == "failed"
 
     await queue.ack(delivery, result="late")
@@ -191,11 +191,11 @@ async def test_a_receipt_is_lost_to_a_cancellation(queue, clock):
     await assert_lost(queue, delivery)
 
 
-async def test_a_receipt_does_not_pass_to_a_later_message_of_the_same_id(queue, http, clock, upkeep):
+async def test_a_receipt_does_not_pass_to_a_later_message_of_the_same_id(queue, http, clock, maintenance):
     cleaned_up = await queue.deliver("a")
     await queue.ack(cleaned_up)
     clock.advance(8 * 86400)
-    await upkeep()
+    await maintenance()
     await assert_lost(queue, cleaned_up)
 
     deleted = await queue.deliver("a")

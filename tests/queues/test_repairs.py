@@ -143,7 +143,7 @@ async def test_a_repair_too_large_for_one_call_says_so_and_the_next_calls_finish
 
 
 @pytest.mark.databases("sqlite")
-@pytest.mark.manual_upkeep
+@pytest.mark.manual_maintenance
 @pytest.mark.parametrize("cut_short", ["_SELECT_UNTIL", "_CHANGE_UNTIL"])
 async def test_the_calls_of_a_large_erase_do_not_read_again_what_is_erased(meter, monkeypatch, cut_short):
     async with start(meter.url) as service, client(service.url) as http:
@@ -169,7 +169,7 @@ async def test_the_calls_of_a_large_erase_do_not_read_again_what_is_erased(meter
 
 
 @pytest.mark.databases("sqlite")
-@pytest.mark.manual_upkeep
+@pytest.mark.manual_maintenance
 async def test_a_resumed_erase_takes_a_tombstone_dated_before_its_bookmark(queue, clock, monkeypatch):
     await queue.fill(4, payload="secret")
     late, *others = await queue.claim(4)

@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 
-from leasebus.queues.upkeep import Upkeep
+from leasebus.queues.maintenance import Maintenance
 from leasebus.store.database import Shortcuts
 from leasebus.store.dialects.postgresql import PostgreSQL
 from leasebus.store.tables import messages, notes, states
@@ -49,7 +49,7 @@ async def traffic(service, http):
         answers.append((await queues[0].act({"receipt": random.choice(receipts)}, "release")).status_code)
         if turn % 3 == 2 and turn < 22:
             Clock(service).advance(TICK)
-        await service.queues.upkeep.run_once()
+        await service.queues.maintenance.run_once()
     return answers
 
 
@@ -78,9 +78,9 @@ async def outcome(host):
         return answers, await stored(url)
 
 
-@pytest.mark.manual_upkeep
+@pytest.mark.manual_maintenance
 async def test_shortcuts_agree_with_the_general_path_on_postgresql(postgresql_host, monkeypatch):
-    monkeypatch.setattr(Upkeep, "start", lambda *_: None)  # both runs do theirs at the same points
+    monkeypatch.setattr(Maintenance, "start", lambda *_: None)  # both runs do theirs at the same points
     taken = set()
 
     def noting(name, shortcut):

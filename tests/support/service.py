@@ -9,7 +9,7 @@ import os
 import pytest
 import uvloop
 
-from leasebus.queues.upkeep import Upkeep
+from leasebus.queues.maintenance import Maintenance
 from leasebus.server import running
 from leasebus.settings import Settings
 from tests.support.api import Queue, client
@@ -18,7 +18,7 @@ from tests.support.waiting import until
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "settings(**values): settings of the in-process service")
-    config.addinivalue_line("markers", "manual_upkeep: upkeep runs only when the test calls `run_once`")
+    config.addinivalue_line("markers", "manual_maintenance: maintenance runs only when the test calls `run_once`")
     # A developer's own settings must not point a test at their database or collector.
     for name in list(os.environ):
         if name.startswith(("LEASEBUS_", "OTEL_")) and not name.startswith("LEASEBUS_TEST_"):
@@ -78,16 +78,16 @@ def clock(service):
 
 
 @pytest.fixture(autouse=True)
-def upkeep_only_when_asked(request, monkeypatch):
+def maintenance_only_when_asked(request, monkeypatch):
     """A pass skips the rows that another pass holds, so beside the background one it could return too soon."""
-    if "upkeep" in request.fixturenames or request.node.get_closest_marker("manual_upkeep"):
-        monkeypatch.setattr(Upkeep, "start", lambda *_: None)
+    if "maintenance" in request.fixturenames or request.node.get_closest_marker("manual_maintenance"):
+        monkeypatch.setattr(Maintenance, "start", lambda *_: None)
 
 
 @pytest.fixture
-def upkeep(service):
-    """`await upkeep()` runs one whole pass."""
-    return service.queues.upkeep.run_once
+def maintenance(service):
+    """`await maintenance()` runs one whole pass."""
+    return service.queues.maintenance.run_once
 
 
 @pytest.fixture

@@ -185,7 +185,7 @@ async def test_a_message_does_not_loop_even_once_its_tombstone_is_gone(broker, r
         await run.reaches("out", relayed=1)
 
         async def removed():
-            await run.service.queues.upkeep.run_once()
+            await run.service.queues.maintenance.run_once()
             return not await run.orders.counts()
 
         await until(removed)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from msgspec import UNSET, Raw
 
 from leasebus.model.delivery import Delivery
-from leasebus.model.envelope import Envelope, draft
+from leasebus.model.envelope import Envelope, prepare
 from leasebus.model.errors import LeasebusError
 from leasebus.model.limits import MAX_INTEGER, Limits
 from leasebus.model.states import Kind
@@ -26,7 +26,7 @@ quickly = settings(max_examples=150, derandomize=True, deadline=None, database=N
 
 
 def identity(envelope):
-    drafted = draft(envelope, ("q",), Limits())
+    drafted = prepare(envelope, ("q",), Limits())
     return drafted.operation_id, drafted.identity()
 
 

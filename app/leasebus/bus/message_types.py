@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec import UNSET
 
 from leasebus.model import raw_json
-from leasebus.model.envelope import Draft
+from leasebus.model.envelope import PreparedMessage
 from leasebus.model.errors import InvalidRequest, NotFound, invalid
 from leasebus.model.fields import encode_text
 from leasebus.model.limits import KIB, MAX_NAME_BYTES
@@ -51,7 +51,7 @@ class MessageTypes:
         if not await self._types.remove(key(name, version)):
             raise _missing(name, version)
 
-    async def refusals(self, drafts: Sequence[Draft]) -> dict[int, InvalidRequest]:
+    async def refusals(self, drafts: Sequence[PreparedMessage]) -> dict[int, InvalidRequest]:
         """Why each draft that breaks its type does so, by its index."""
         refusals = {}
         jobs: dict[str, Job] = {}  # by type
@@ -92,7 +92,7 @@ def key(name: str, version: int) -> str:
     return f"{name}/{version}"
 
 
-def _title(draft: Draft) -> str:
+def _title(draft: PreparedMessage) -> str:
     return f"version {draft.version} of {draft.name.decode()!r}"
 
 

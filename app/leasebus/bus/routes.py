@@ -6,7 +6,7 @@ import msgspec
 
 from leasebus.model import raw_json
 from leasebus.model.dispatch import DEFAULT_QUEUE
-from leasebus.model.envelope import Draft
+from leasebus.model.envelope import PreparedMessage
 from leasebus.model.errors import NotFound, invalid
 from leasebus.model.fields import check_queue_name, encode_text
 from leasebus.model.limits import MAX_NAME_BYTES
@@ -47,7 +47,7 @@ class Routes:
         if not await self._routes.remove(check_queue_name(name, field="route")):
             raise _missing(name)
 
-    def explain(self, draft: Draft) -> Explanation:
+    def explain(self, draft: PreparedMessage) -> Explanation:
         message = draft.kind, draft.name.decode(), draft.metadata
         queues = self.table.queues(*message)
         if not self.table.applying(*message):

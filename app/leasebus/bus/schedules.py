@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from leasebus.model.envelope import Draft, Envelope
+from leasebus.model.envelope import Envelope, PreparedMessage
 from leasebus.model.errors import InvalidRequest, NotFound, OperationConflict, TooLarge, invalid
 from leasebus.model.fields import check_queue_name
 from leasebus.model.schedule import Schedule, ScheduleRequest
@@ -38,7 +38,7 @@ class Schedules:
         self,
         queues: Queues,
         types: MessageTypes,
-        drafts: Callable[[Iterable[tuple[Envelope, str | None, str]]], Awaitable[list[Draft]]],
+        drafts: Callable[[Iterable[tuple[Envelope, str | None, str]]], Awaitable[list[PreparedMessage]]],
     ) -> None:
         self._queues = queues
         self._drafts = drafts
@@ -116,7 +116,7 @@ class Schedules:
         )
         queues.publish(changes)
 
-    async def _draft(self, schedule: Schedule, tick: int) -> Draft:
+    async def _draft(self, schedule: Schedule, tick: int) -> PreparedMessage:
         operation_id = f"schedule:{schedule.name}:{to_datetime(tick):%Y-%m-%dT%H:%M:%SZ}"
         envelope = Envelope(operation_id=operation_id, **asdict(schedule.message))
         (draft,) = await self._drafts([(envelope, schedule.queue, "message")])

@@ -4,6 +4,7 @@ import asyncio
 import signal
 import sys
 from asyncio.subprocess import DEVNULL, PIPE, Process
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import TypeAlias
 
@@ -11,7 +12,7 @@ import msgspec
 
 from leasebus.model.errors import Unavailable
 from leasebus.queues.background import Background
-from leasebus.store.group_commit import ITEM_WEIGHT, GroupCommit
+from leasebus.queues.group_commit import ITEM_WEIGHT, GroupCommit
 
 from . import schema_process
 from .schema_process import CPU_SECONDS, LENGTH_BYTES, Fault, Job, frame
@@ -42,7 +43,7 @@ class Schemas:
         weight = sum(ITEM_WEIGHT + len(job.schema) + sum(map(len, job.payloads)) for job in jobs)
         return await self._checks.submit(jobs, weight)
 
-    async def _check_all(self, requests: list[list[Job]]) -> list[_Answer]:
+    async def _check_all(self, requests: Sequence[list[Job]]) -> list[_Answer]:
         answers: list[_Answer] = []
         while len(answers) < len(requests):
             answered, was_running = len(answers), self._process is not None

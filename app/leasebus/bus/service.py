@@ -7,7 +7,7 @@ from contextlib import suppress
 from msgspec.structs import asdict
 
 from leasebus.model.dispatch import QUERY_WAIT_SECONDS, Dispatched
-from leasebus.model.envelope import Draft, Envelope, draft
+from leasebus.model.envelope import Envelope, PreparedMessage, prepare
 from leasebus.model.errors import NotFound, invalid
 from leasebus.model.route import ExplainRequest, Explanation
 from leasebus.model.states import FINISHED, Cause
@@ -25,19 +25,19 @@ class Bus:
         self._queues = queues
         self.routes = Routes(queues)
         self.types = MessageTypes(queues)
-        self.schedules = Schedules(queues, self.types, self.drafts)
+        self.schedules = Schedules(queues, self.types, self.prepare)
 
     def start(self) -> None:
         """Begin the background work."""
         self.schedules.start()
 
-    async def drafts(
+    async def prepare(
         self, addressed: Iterable[tuple[Envelope, str | None, str]], traceparent: bytes | None = None
-    ) -> list[Draft]:
+    ) -> list[PreparedMessage]:
         """Check envelopes, each with its queue (or None, to be routed) and its path in the request."""
         drafts = []
         for envelope, queue, path in addressed:
-            checked = draft(envelope, () if queue is None else (queue,), self._queues.limits, path, traceparent)
+            checked = prepare(envelope, () if queue is None else (queue,), self._queues.limits, path, traceparent)
             if queue is None:
                 checked.routed = True
                 checked.queues = self.routes.table.queues(checked.kind, envelope.name, checked.metadata)
@@ -46,7 +46,7 @@ class Bus:
             await self._hold_to_types(drafts)
         return drafts
 
-    async def dispatch(self, drafts: Sequence[Draft]) -> list[Dispatched]:
+    async def dispatch(self, drafts: Sequence[PreparedMessage]) -> list[Dispatched]:
         """Store every copy of every draft, or none."""
         accepted = await self._queues.sends.send(drafts)
         return [
@@ -54,7 +54,9 @@ class Bus:
             for draft, each in zip(drafts, accepted, strict=True)
         ]
 
-    async def command(self, draft: Draft, wait: float, abandon: asyncio.Future[None] | None) -> Awaitable[Dispatched]:
+    async def command(
+        self, draft: PreparedMessage, wait: float, abandon: asyncio.Future[None] | None
+    ) -> Awaitable[Dispatched]:
         """Dispatch a draft. Awaiting the answer adds its outcome, if that comes within `wait` seconds.
 
         The two steps let the caller drop the payload before a long wait.
@@ -62,7 +64,9 @@ class Bus:
         (sent,) = await self.dispatch([draft])
         return self._outcome(sent, draft.name.decode(), wait, abandon, ends_with_wait=False)
 
-    async def query(self, draft: Draft, wait: float, abandon: asyncio.Future[None] | None) -> Awaitable[Dispatched]:
+    async def query(
+        self, draft: PreparedMessage, wait: float, abandon: asyncio.Future[None] | None
+    ) -> Awaitable[Dispatched]:
         """Like a command, but it expires with its wait. Without a wait, it lives as long as the usual one."""
         if draft.available_at is None:
             delay, field = draft.delay, "delay_seconds"
@@ -94,13 +98,13 @@ class Bus:
     async def explain(self, request: ExplainRequest) -> Explanation:
         await self._queues.definitions.refresh()
         request.operation_id = request.operation_id or "unsent"
-        checked = draft(Envelope(**asdict(request)), (), self._queues.limits)
+        checked = prepare(Envelope(**asdict(request)), (), self._queues.limits)
         explanation = self.routes.explain(checked)
         for refusal in (await self.types.refusals([checked])).values():
             explanation.refusal = refusal.detail
         return explanation
 
-    async def _hold_to_types(self, drafts: Sequence[Draft]) -> None:
+    async def _hold_to_types(self, drafts: Sequence[PreparedMessage]) -> None:
         """A repeat is let through: its type may have changed since, and a refusal would say it was never stored."""
         if refusals := await self.types.refusals(drafts):
             indexes, catalog = sorted(refusals), self._queues.catalog

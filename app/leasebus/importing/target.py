@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 from leasebus.bus import Bus
 from leasebus.model import times
-from leasebus.model.envelope import draft
+from leasebus.model.envelope import prepare
 from leasebus.model.errors import LeasebusError
 from leasebus.model.fields import check_queue_name
 from leasebus.model.limits import Limits
@@ -88,10 +88,10 @@ class Target:
         queue = check_queue_name(record.queue)
         at = max(0, times.from_datetime(record.at))
         if record.outcome is None:
-            (checked,) = await self._bus.drafts([(record.envelope, queue, "")])
+            (checked,) = await self._bus.prepare([(record.envelope, queue, "")])
             checked.available_at = at
         else:  # history need not fit today's message types
-            checked = draft(record.envelope, (queue,), self._queues.limits)
+            checked = prepare(record.envelope, (queue,), self._queues.limits)
         return Arrival(checked, max(0, times.from_datetime(record.sent_at)), record.outcome, at)
 
     async def _store(self, arrivals: Sequence[Arrival]) -> list[Verdict]:

@@ -1,4 +1,4 @@
-"""A message as a producer sends it, and the checked draft that the store takes."""
+"""A message as a producer sends it, and the prepared message that the store takes."""
 
 import re
 from hashlib import sha256
@@ -93,7 +93,7 @@ class Identity(NamedTuple):
         return list(dict.fromkeys("payload" if field == "is_binary" else field for field in differing))
 
 
-class Draft(Struct, gc=False):
+class PreparedMessage(Struct, gc=False):
     """A checked envelope and the queues that get a copy of it."""
 
     path: str  # where it stood in its request, for errors
@@ -122,7 +122,7 @@ class Draft(Struct, gc=False):
 
 
 class Accepted(Struct, gc=False):
-    """What became of a draft. A duplicate reports the queues of the first send."""
+    """What became of a prepared message. A duplicate reports the queues of the first send."""
 
     duplicate: bool
     queues: tuple[str, ...]
@@ -130,7 +130,7 @@ class Accepted(Struct, gc=False):
 
 
 def largest_size(limits: Limits) -> int:
-    """No draft's `size` is above this."""
+    """No prepared message's `size` is above this."""
     text = 2 * (2 * MAX_ID_BYTES + MAX_NAME_BYTES)
     return _DELIVERY_OVERHEAD + text + limits.payload_bytes * 4 // 3 + limits.metadata_bytes
 
@@ -139,9 +139,9 @@ def valid_traceparent(text: str) -> bytes | None:
     return text.encode() if _TRACEPARENT.fullmatch(text) else None
 
 
-def draft(
+def prepare(
     envelope: Envelope, queues: tuple[str, ...], limits: Limits, path: str = "", traceparent: bytes | None = None
-) -> Draft:
+) -> PreparedMessage:
     """Check an envelope and fill in its defaults. `traceparent` is the request's."""
     operation_id = encode_text(envelope.operation_id, MAX_ID_BYTES, path, "operation_id")
     name = encode_text(envelope.name, MAX_NAME_BYTES, path, "name")
@@ -180,7 +180,7 @@ def draft(
         if traceparent is None:
             raise invalid(path, "traceparent", "must be W3C trace context: 00-<32 hex>-<16 hex>-<2 hex>.")
 
-    return Draft(
+    return PreparedMessage(
         path,
         queues,
         operation_id,

@@ -81,6 +81,12 @@ class InvalidRequest(LeasebusError):
     status, code = 422, "invalid_request"
 
 
+class InternalError(LeasebusError):
+    """The call met a fault in Leasebus, which its log describes. Repeating it is safe, but unlikely to help."""
+
+    status, code = 500, "internal_error"
+
+
 class Unavailable(LeasebusError):
     """The service or its database cannot answer now. A write may have happened; repeating it is safe."""
 

@@ -6,10 +6,10 @@ from msgspec import UNSET, Struct
 
 from . import raw_json, times
 from .delivery import ACTION_BODIES, SettleItem
-from .envelope import Draft
+from .envelope import PreparedMessage
 from .errors import invalid
 from .limits import MAX_REASON_BYTES, Limits
-from .sealing import Lease
+from .signing import Lease
 from .states import Action
 
 
@@ -20,11 +20,11 @@ class Settlement(Struct, gc=False):
     reason: bytes = b""
     delay: int | None = None
     extension: int | None = None
-    send: Sequence[Draft] = ()
+    send: Sequence[PreparedMessage] = ()
 
 
 def settlement(item: SettleItem, lease: Lease, limits: Limits, path: str = "") -> Settlement:
-    """Check an item. The caller drafts its `send`, which may need routing."""
+    """Check an item. The caller prepares its `send`, which may need routing."""
     checked = Settlement(lease, item.action)
     if item.result is not UNSET:
         result = raw_json.checked(item.result, limits.payload_bytes, limits.depth, path, "result")

@@ -1,4 +1,4 @@
-"""Sending, claiming, settling, waiting and upkeep, on any store."""
+"""Sending, claiming, settling, waiting and maintenance, on any store."""
 
 from .service import Queues
 

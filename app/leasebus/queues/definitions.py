@@ -1,12 +1,12 @@
 """This process's copy of the definitions: queues, routes, message types, schedules and keys."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
 import msgspec
 
+from leasebus.queues.group_commit import GroupCommit
 from leasebus.store.database import Database
-from leasebus.store.group_commit import GroupCommit
 from leasebus.store.operations import definitions
 
 T = TypeVar("T")
@@ -84,7 +84,7 @@ class Definitions:
     async def finish(self) -> None:
         await self._loads.finish()
 
-    async def _load(self, callers: list[bool]) -> list[None]:
+    async def _load(self, callers: Sequence[bool]) -> list[None]:
         afresh = any(callers)
         found = await self.database.read(definitions.since, 0 if afresh else self._revision)
         if afresh:

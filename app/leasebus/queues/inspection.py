@@ -9,18 +9,18 @@ from leasebus.model.fields import encode_text
 from leasebus.model.limits import MAX_ID_BYTES, MAX_NAME_BYTES, Limits
 from leasebus.model.message import MessagePage, Selector
 from leasebus.model.queue import EXACT_COUNT, Counts, Queue, QueuePage
-from leasebus.model.sealing import Seal
+from leasebus.model.signing import Signer
 from leasebus.model.states import State
 from leasebus.store import lanes
 from leasebus.store.database import Database
-from leasebus.store.operations import census, reading
-from leasebus.store.operations.census import Depth
+from leasebus.store.operations import depths, reading
+from leasebus.store.operations.depths import Depth
 from leasebus.store.operations.reading import Position, Selection, Stored
 
 from . import views
 from .catalog import Catalog, QueueRecord
 from .definitions import Definitions
-from .upkeep import Upkeep
+from .maintenance import Maintenance
 
 CURSOR_LAYOUT = ">qqq"
 SCAN_ROWS = 5_000  # the most that one step of a filtered scan looks at
@@ -35,14 +35,14 @@ class Inspection:
         database: Database,
         definitions: Definitions,
         catalog: Catalog,
-        upkeep: Upkeep,
-        cursors: Seal,
+        maintenance: Maintenance,
+        cursors: Signer,
         limits: Limits,
     ) -> None:
         self._database = database
         self._definitions = definitions
         self._catalog = catalog
-        self._upkeep = upkeep
+        self._maintenance = maintenance
         self._cursors = cursors
         self._limits = limits
 
@@ -68,25 +68,25 @@ class Inspection:
         return QueuePage(await self.queues(names))
 
     async def queues(self, names: Sequence[str]) -> list[Queue]:
-        await self._upkeep.reap_briefly()
+        await self._maintenance.reap_briefly()
         records = {name: self._catalog.by_name[name] for name in names}
         ids = [record.id for record in records.values()]
-        depths = await self._database.read(census.shallow, ids, lanes.ALL, _SHALLOW) if ids else {}
-        remaining = iter([id for id in ids if id not in depths])
+        found = await self._database.read(depths.shallow, ids, lanes.ALL, _SHALLOW) if ids else {}
+        remaining = iter([id for id in ids if id not in found])
         while some := list(islice(remaining, _QUEUES_PER_COUNT)):
-            depths |= await self._database.read(census.deep, some)
-        return [_describe(name, record, depths[record.id]) for name, record in records.items()]
+            found |= await self._database.read(depths.deep, some)
+        return [_describe(name, record, found[record.id]) for name, record in records.items()]
 
     async def message_page(self, queue: str, selector: Selector, limit: int, cursor: str | None) -> MessagePage:
         """Messages in the order of delivery; then blocked, failed, completed and cancelled ones, oldest first."""
         after = None
         if cursor:
-            numbers = self._cursors.open(cursor)
+            numbers = self._cursors.verify(cursor)
             if numbers is None:
                 raise invalid("", "cursor", "is not a cursor. Pass `next_cursor` as it was given.")
             after = Position(*numbers)
         selection = await self.select(queue, selector)
-        await self._upkeep.reap_briefly()
+        await self._maintenance.reap_briefly()
 
         narrowed = selection != Selection(selection.queue_id, state=selection.state)
         entries, rest = await self._database.read(reading.scan, selection, after, SCAN_ROWS if narrowed else limit + 1)
@@ -98,7 +98,7 @@ class Inspection:
             rest = Position(*entries[covered - 1][:3])
         settings = self._catalog.settings[selection.queue_id]
         messages = [views.message(stored, queue, settings) for stored in found]
-        return MessagePage(messages, self._cursors.close(*rest) if rest else None)
+        return MessagePage(messages, self._cursors.sign(*rest) if rest else None)
 
     async def select(self, queue: str, selector: Selector) -> Selection:
         ids = selector.operation_ids

@@ -18,7 +18,7 @@ from leasebus.store.statements import clock
 
 from .catalog import Catalog, QueueRecord
 from .inspection import SCAN_ROWS, Inspection
-from .upkeep import LONGEST_COMMIT, Upkeep
+from .maintenance import LONGEST_COMMIT, Maintenance
 
 # Seconds from the start of a call, which has five.
 _REAP_UNTIL, _SELECT_UNTIL, _CHANGE_UNTIL = 0.5, 2, 4
@@ -32,13 +32,13 @@ class Repairs:
         database: Database,
         catalog: Catalog,
         inspection: Inspection,
-        upkeep: Upkeep,
+        maintenance: Maintenance,
         publish: Callable[[Changes], None],
     ) -> None:
         self._database = database
         self._catalog = catalog
         self._inspection = inspection
-        self._upkeep = upkeep
+        self._maintenance = maintenance
         self._publish = publish
         # Where a call stopped, and until when the next may go on from there.
         self._bookmarks: dict[tuple[Repair, Selection], tuple[Position, float]] = {}
@@ -69,7 +69,7 @@ class Repairs:
 
     async def _apply(self, kind: Repair, queue: str, selection: Selection) -> Repaired:
         began = time.monotonic()
-        await self._upkeep.reap(_REAP_UNTIL)
+        await self._maintenance.reap(_REAP_UNTIL)
         self._bookmarks = {key: bookmark for key, bookmark in self._bookmarks.items() if bookmark[1] > began}
         after, _ = self._bookmarks.pop((kind, selection), (None, 0))
         entries, rest = await self._select(selection, after, began + _SELECT_UNTIL)

@@ -8,12 +8,12 @@ from itertools import chain
 from operator import attrgetter
 from typing import TypeVar
 
-from leasebus.model.envelope import Accepted, Draft
+from leasebus.model.envelope import Accepted, PreparedMessage
 from leasebus.model.errors import LeasebusError, TooLarge, Unavailable
 from leasebus.model.limits import MAX_STORED_MESSAGES, Limits
+from leasebus.queues.group_commit import ITEM_WEIGHT, GroupCommit
 from leasebus.store.changes import Changes, Event
 from leasebus.store.database import Database, DuplicateKey
-from leasebus.store.group_commit import ITEM_WEIGHT, GroupCommit
 from leasebus.store.operations import sending
 
 from .catalog import Catalog
@@ -37,17 +37,17 @@ class Sends:
         self._limits = limits
         self._publish = publish
         self._wary_until = 0.0
-        self.commits: GroupCommit[Sequence[Draft], list[Accepted]] = GroupCommit(
+        self.commits: GroupCommit[Sequence[PreparedMessage], list[Accepted]] = GroupCommit(
             self._commit, database.transaction_weight
         )
 
-    async def send(self, drafts: Sequence[Draft]) -> list[Accepted]:
+    async def send(self, drafts: Sequence[PreparedMessage]) -> list[Accepted]:
         """Store all of the drafts or none."""
         queues, weight = self.measure(drafts)
         await self._catalog.ensure(queues)
         return await self.commits.submit(drafts, weight)
 
-    def measure(self, drafts: Sequence[Draft]) -> tuple[set[str], int]:
+    def measure(self, drafts: Sequence[PreparedMessage]) -> tuple[set[str], int]:
         """Check what one request would store, and return its queues and its weight."""
         copies = size = 0
         queues: set[str] = set()
@@ -62,7 +62,7 @@ class Sends:
             )
         return queues, max(size, ITEM_WEIGHT * max(copies, 1))
 
-    async def _commit(self, requests: list[Sequence[Draft]]) -> Sequence[list[Accepted] | LeasebusError]:
+    async def _commit(self, requests: Sequence[Sequence[PreparedMessage]]) -> Sequence[list[Accepted] | LeasebusError]:
         # Repeats are rare, so insert without looking. While a producer is replaying, look first instead,
         # or each of its repeats would roll back its neighbours.
         database, wary = self._database, time.monotonic() < self._wary_until

@@ -9,8 +9,8 @@ from leasebus.model.errors import NotFound
 from leasebus.model.fields import encode_text
 from leasebus.model.limits import MAX_ID_BYTES, Limits
 from leasebus.model.message import Message
-from leasebus.model.sealing import RECEIPT_LAYOUT, Seal
 from leasebus.model.settlement import Settlement
+from leasebus.model.signing import RECEIPT_LAYOUT, Signer
 from leasebus.model.states import Action
 from leasebus.model.times import from_seconds
 from leasebus.store.changes import Changes
@@ -25,12 +25,12 @@ from .claims import Claims
 from .definitions import Definitions
 from .inspection import CURSOR_LAYOUT, Inspection
 from .lookout import SWEEP_SECONDS
+from .maintenance import Maintenance
 from .outcomes import Outcomes
 from .peers import Peers
 from .repairs import Repairs
 from .sends import Sends
 from .settlements import Settlements
-from .upkeep import Upkeep
 
 
 class Queues:
@@ -40,20 +40,21 @@ class Queues:
         self.database = database
         self.limits = limits
         self.observers: list[Callable[[Changes], None]] = []  # told of each commit of this process
+        self.on_commit: Callable[[str, int, float], None] | None = None
         self.background = Background()
         self.definitions = Definitions(database)
         self.catalog = catalog = Catalog(self.definitions)
         self._secret = secret
-        self._receipts = Seal(secret, b"receipt", RECEIPT_LAYOUT)
+        self._receipts = Signer(secret, b"receipt", RECEIPT_LAYOUT)
         self._peers = Peers(database, self.definitions, self._hear, self.recheck)
         self._outcomes = Outcomes(database, self.background)
         self.claims = Claims(database, catalog, self._peers, limits, self.background, self.publish)
         self.sends = Sends(database, catalog, self.claims, limits, self.publish)
         self.settlements = Settlements(database, self.definitions, catalog, self._receipts, self.sends, self.publish)
-        self.upkeep = Upkeep(database, self.definitions, catalog, self.publish)
-        cursors = Seal(secret, b"cursor", CURSOR_LAYOUT)
-        self.inspection = Inspection(database, self.definitions, catalog, self.upkeep, cursors, limits)
-        self.repairs = Repairs(database, catalog, self.inspection, self.upkeep, self.publish)
+        self.maintenance = Maintenance(database, self.definitions, catalog, self.publish)
+        cursors = Signer(secret, b"cursor", CURSOR_LAYOUT)
+        self.inspection = Inspection(database, self.definitions, catalog, self.maintenance, cursors, limits)
+        self.repairs = Repairs(database, catalog, self.inspection, self.maintenance, self.publish)
         database.on_doubt = self._peers.doubt
 
     @classmethod
@@ -64,7 +65,7 @@ class Queues:
         await self.definitions.load()
         if self.database.shared:
             await self._peers.join(self.background)
-        self.upkeep.start(self.background)
+        self.maintenance.start(self.background)
         self.background.every(SWEEP_SECONDS, self._sweep)
 
     def stop_waiting(self) -> None:

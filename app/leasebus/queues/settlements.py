@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from itertools import islice
 
 from leasebus.model.errors import NotFound
-from leasebus.model.sealing import Lease, Seal
 from leasebus.model.settlement import Settlement
+from leasebus.model.signing import Lease, Signer
 from leasebus.model.states import Action
+from leasebus.queues.group_commit import ITEM_WEIGHT, GroupCommit
 from leasebus.store.changes import Changes
 from leasebus.store.database import Database
-from leasebus.store.group_commit import ITEM_WEIGHT, GroupCommit
 from leasebus.store.operations import settling
 from leasebus.store.operations.settling import Outcome
 
@@ -24,7 +24,7 @@ class Settlements:
         database: Database,
         definitions: Definitions,
         catalog: Catalog,
-        receipts: Seal,
+        receipts: Signer,
         sends: Sends,
         publish: Callable[[Changes], None],
     ) -> None:
@@ -39,7 +39,7 @@ class Settlements:
         )
 
     def open(self, receipt: str) -> Lease:
-        numbers = self._receipts.open(receipt)
+        numbers = self._receipts.verify(receipt)
         if numbers is None:
             raise NotFound("That is not a receipt of this service. Use the `receipt` of a delivery, unchanged.")
         return Lease(*numbers)
@@ -64,7 +64,7 @@ class Settlements:
         await self._catalog.ensure({queue for draft in sent for queue in draft.queues})
         return outcomes
 
-    async def _commit(self, requests: list[Sequence[Settlement]]) -> list[list[Outcome]]:
+    async def _commit(self, requests: Sequence[Sequence[Settlement]]) -> list[list[Outcome]]:
         settlements = [settlement for request in requests for settlement in request]
         outcomes: list[Outcome] = [None] * len(settlements)
         if rest := await self._ack_plainly(settlements):

@@ -5,7 +5,7 @@ from msgspec import UNSET, Raw
 from leasebus.model.delivery import Delivery
 from leasebus.model.message import AttemptError, Failure, Message
 from leasebus.model.queue import QueueSettings
-from leasebus.model.sealing import Seal
+from leasebus.model.signing import Signer
 from leasebus.model.states import AttemptCause, Cause, Kind, State
 from leasebus.model.times import SECOND, to_datetime
 from leasebus.store import lanes
@@ -19,9 +19,9 @@ _LAPSED = "The lease ran out before the worker answered."
 _EXPIRED = "Its TTL ran out before it was completed."
 
 
-def delivery(leased: Leased, queue: str, queue_id: int, receipts: Seal) -> Delivery:
+def delivery(leased: Leased, queue: str, queue_id: int, receipts: Signer) -> Delivery:
     return Delivery(
-        receipts.close(leased.id, leased.token, queue_id, groups.stripe(leased.group_key)),
+        receipts.sign(leased.id, leased.token, queue_id, groups.stripe(leased.group_key)),
         queue,
         leased.operation_id.decode(),
         leased.name.decode(),

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from leasebus.model.envelope import Draft
+from leasebus.model.envelope import PreparedMessage
 from leasebus.model.queue import QueueSettings
 from leasebus.model.states import AttemptCause, Cause, State
 from leasebus.model.times import SECOND
@@ -60,7 +60,7 @@ class StateRow(Struct, gc=False):
     group_key: bytes | None
 
     @classmethod
-    def new(cls, draft: Draft, lane: int, due: int, group_key: bytes | None = None) -> "StateRow":
+    def new(cls, draft: PreparedMessage, lane: int, due: int, group_key: bytes | None = None) -> "StateRow":
         """A row that has no id yet."""
         expires_at = draft.ttl and due + draft.ttl
         return cls(
@@ -81,7 +81,7 @@ class StateRow(Struct, gc=False):
         return self.place > lanes.BLOCKED
 
     def overdue(self, now: int) -> bool:
-        """It has failed by the clock, and upkeep has yet to record that."""
+        """It has failed by the clock, and maintenance has yet to record that."""
         return self.dies_at is not None and self.dies_at <= now and not self.finished
 
     def state(self, now: int) -> State:

@@ -64,7 +64,7 @@ states = Table(
     Column("at", BigInteger, nullable=False),  # when it is due, its lease ends, or it finished
     Column("ttl", BigInteger),
     Column("expires_at", BigInteger),
-    Column("dies_at", BigInteger),  # when upkeep fails it or, if it has finished, removes it
+    Column("dies_at", BigInteger),  # when maintenance fails it or, if it has finished, removes it
     Column("token", BigInteger),  # of the latest lease; kept, to tell a repeat from a stale worker
     Column("lease", BigInteger),
     Column("claim_key", BigInteger),
@@ -139,7 +139,7 @@ installation = Table(
     "leasebus_installation",
     metadata,
     Column("id", SmallInteger, primary_key=True, autoincrement=False),
-    Column("secret", key(32), nullable=False),  # seals receipts
+    Column("secret", key(32), nullable=False),  # signs receipts
     Column("revision", BigInteger, nullable=False),  # of the latest change to a definition
 )
 

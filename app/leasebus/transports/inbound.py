@@ -10,7 +10,7 @@ from uuid import uuid4
 import msgspec
 
 from leasebus.bus import Bus
-from leasebus.model.envelope import Draft, Envelope, draft
+from leasebus.model.envelope import Envelope, PreparedMessage, prepare
 from leasebus.model.errors import LeasebusError, OperationConflict, Unavailable
 from leasebus.model.limits import MIB, Limits
 from leasebus.model.states import Kind
@@ -75,7 +75,7 @@ class InboundRelay(Relay[Inbound, Inlet]):
         An unexpected error is the message's fault only if it keeps coming while a blank message would be stored.
         """
         for _ in range(_POISON_TRIES):
-            drafts: list[Draft] = []
+            drafts: list[PreparedMessage] = []
             try:
                 drafts = await self._drafts([arrival])
                 await self._queues.sends.send(drafts)
@@ -95,18 +95,18 @@ class InboundRelay(Relay[Inbound, Inlet]):
         log.error("Transport %s could not store a message", self.monitor.name, exc_info=failure)
         return reason
 
-    async def _try_blank(self, like: Draft) -> None:
+    async def _try_blank(self, like: PreparedMessage) -> None:
         """Raise unless a message with nothing of the sender's in it could be stored in the same places."""
         envelope = Envelope(operation_id=str(uuid4()), name=REFUSED, group=REFUSED if like.group else None)
-        blank = draft(envelope, like.queues, _REFUSED_LIMITS)
+        blank = prepare(envelope, like.queues, _REFUSED_LIMITS)
         blank.routed = like.routed
         await self._queues.catalog.ensure(blank.queues)
         with suppress(diagnosing.RolledBack):
             await self._queues.database.write(diagnosing.trial_send, blank, self._queues.catalog.ids)
 
-    async def _drafts(self, arrivals: Sequence[Arrival]) -> list[Draft]:
+    async def _drafts(self, arrivals: Sequence[Arrival]) -> list[PreparedMessage]:
         config, spelling = self._config, self._link.spelling
-        drafts = await self._bus.drafts([(wire.envelope_of(a, spelling, config), config.queue, "") for a in arrivals])
+        drafts = await self._bus.prepare([(wire.envelope_of(a, spelling, config), config.queue, "") for a in arrivals])
         # An echo is a duplicate only while its tombstone lasts. The mark holds whatever the retention.
         for arrival, drafted in zip(arrivals, drafts, strict=True):
             left = self._origins.get(arrival.headers.get(spelling.origin, b""))
@@ -140,7 +140,7 @@ class InboundRelay(Relay[Inbound, Inlet]):
                 metadata=msgspec.Raw(msgspec.json.encode(context | {"part": part, "parts": len(starts)})),
             )
             with suppress(OperationConflict):  # kept before, and redelivered with other headers
-                await self._queues.sends.send([draft(envelope, (self._config.refused_queue,), _REFUSED_LIMITS)])
+                await self._queues.sends.send([prepare(envelope, (self._config.refused_queue,), _REFUSED_LIMITS)])
 
 
 def _shown(value: bytes) -> str:

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from playwright.async_api import expect
 
-from leasebus.store.operations import census
+from leasebus.store.operations import depths
 from tests.dashboard.browser.looking import button, link, refresh_until, region, rows, visit
 from tests.support.api import Queue, answer
 from tests.support.ports import free_port
@@ -83,7 +83,7 @@ async def test_the_overview_is_drawn_while_a_deep_queue_is_still_being_counted(p
     read, may_count = service.queues.database.read, asyncio.Event()
 
     async def slow_to_count(operation, *arguments):
-        if operation is census.deep:
+        if operation is depths.deep:
             await may_count.wait()
         return await read(operation, *arguments)
 

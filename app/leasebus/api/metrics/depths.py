@@ -6,8 +6,8 @@ import time
 from leasebus.model.queue import EXACT_COUNT
 from leasebus.queues import Queues
 from leasebus.queues.background import survive
-from leasebus.store.operations import census
-from leasebus.store.operations.census import Depth
+from leasebus.store.operations import depths
+from leasebus.store.operations.depths import Depth
 
 _LIMITS = 100, 3_000  # most queues are shallow: try many at a time, and read further only into those that are not
 _ROWS_PER_STATEMENT = 50_000
@@ -54,11 +54,11 @@ class Census:
             step, deeper = _ROWS_PER_STATEMENT // limit, []
             for start in range(0, len(left), step):
                 ids = left[start : start + step]
-                found = await read(census.shallow, ids, self._places, limit)
+                found = await read(depths.shallow, ids, self._places, limit)
                 self.depths |= found
                 deeper += [id for id in ids if id not in found]
             left = deeper
         for id in left:
-            depth = (await read(census.deep, [id]))[id]
+            depth = (await read(depths.deep, [id]))[id]
             depth.counts = {state: min(count, EXACT_COUNT) for state, count in depth.counts.items()}
             self.depths[id] = depth

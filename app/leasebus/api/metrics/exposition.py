@@ -11,7 +11,7 @@ from leasebus.model.times import SECOND
 from leasebus.model.transport import TransportState
 from leasebus.queues.catalog import QueueRecord
 from leasebus.store.changes import Event
-from leasebus.store.operations.census import Depth
+from leasebus.store.operations.depths import Depth
 
 from .tallies import SECONDS, SIZES, Histograms, Report
 

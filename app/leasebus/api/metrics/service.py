@@ -29,9 +29,7 @@ class Metrics:
         self._tombstones = Census(queues, lanes.ALL[lanes.COMPLETED :], share=0.005)
 
         queues.observers.append(self.tallies.on_changes)
-        queues.sends.commits.on_commit = partial(self.tallies.on_commit, "send")
-        queues.claims.on_commit = partial(self.tallies.on_commit, "claim")
-        queues.settlements.commits.on_commit = partial(self.tallies.on_commit, "settle")
+        queues.on_commit = self.tallies.on_commit
 
     def start(self) -> None:
         async def post(desk: Desk) -> None:

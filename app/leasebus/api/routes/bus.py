@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Sequence
 
 from leasebus.model.dispatch import QUERY_WAIT_SECONDS, Dispatched, DispatchedBatch
-from leasebus.model.envelope import Draft, Envelope, EnvelopeBatch
+from leasebus.model.envelope import Envelope, EnvelopeBatch, PreparedMessage
 from leasebus.model.errors import OperationConflict, invalid
 from leasebus.model.states import Kind
 
@@ -15,13 +15,13 @@ from .messages import WaitQuery
 route = Router("bus")
 
 
-async def _drafts(call: Call, kind: Kind, envelopes: Sequence[tuple[Envelope, None, str]]) -> list[Draft]:
+async def _drafts(call: Call, kind: Kind, envelopes: Sequence[tuple[Envelope, None, str]]) -> list[PreparedMessage]:
     for envelope, _, path in envelopes:
         call.caller.require(Need.SEND, name=envelope.name)
         if envelope.kind not in (None, kind):
             raise invalid(path, "kind", f"must be `{kind}` here. Leave it out, or use the endpoint of its kind.")
         envelope.kind = kind
-    return await call.services.bus.drafts(envelopes, call.traceparent)
+    return await call.services.bus.prepare(envelopes, call.traceparent)
 
 
 async def _dispatch_batch(call: Call, kind: Kind, batch: EnvelopeBatch) -> DispatchedBatch:

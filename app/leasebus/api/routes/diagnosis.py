@@ -26,7 +26,7 @@ async def summarize_failures(call: Call, queue: QueueName) -> FailureSummary:
     """
     queues = call.services.queues
     record = await queues.inspection.record(queue)
-    await queues.upkeep.reap_briefly()
+    await queues.maintenance.reap_briefly()
     return await queues.database.read(diagnosing.summary, record.id)
 
 

@@ -10,7 +10,7 @@ from functools import cache
 
 from msgspec import UNSET
 
-from leasebus.model.envelope import Envelope, draft
+from leasebus.model.envelope import Envelope, prepare
 from leasebus.model.errors import invalid
 from leasebus.model.limits import Limits
 from leasebus.model.states import Cause, Kind
@@ -29,7 +29,7 @@ class Job:
     """A message that is handled once, by whoever needs it first."""
 
     def __init__(self, handlers: Handlers, envelope: Envelope) -> None:
-        draft(envelope, (), _LIMITS)  # what the service would refuse must not work here
+        prepare(envelope, (), _LIMITS)  # what the service would refuse must not work here
         for field in "delay_seconds", "available_at":
             if getattr(envelope, field):
                 raise invalid("", field, "needs the service: in process, nothing waits. Set LEASEBUS_URL.")

@@ -15,7 +15,7 @@ from leasebus.model.diagnosis import (
     HeldGroup,
     Sighting,
 )
-from leasebus.model.envelope import Draft
+from leasebus.model.envelope import PreparedMessage
 from leasebus.model.states import Cause, State
 from leasebus.model.times import to_datetime
 
@@ -146,7 +146,7 @@ def sightings(queues: Mapping[int, str], operation_id: bytes) -> Operation[list[
     return sorted(found, key=lambda sighting: sighting.queue)
 
 
-def trial_send(draft: Draft, queue_ids: Mapping[str, int]) -> Operation[None]:
+def trial_send(draft: PreparedMessage, queue_ids: Mapping[str, int]) -> Operation[None]:
     """Raises RolledBack, or else whatever stops the database from storing the draft."""
     yield from send([[draft]], queue_ids, Shortcuts(), look_first=True)  # a shortcut may commit by itself
     yield from clock()  # MySQL holds a write back until something is read

@@ -10,7 +10,7 @@ from hashlib import blake2b
 
 from sqlalchemy import BigInteger, LargeBinary, select
 
-from leasebus.model.sealing import UNGROUPED
+from leasebus.model.signing import UNGROUPED
 
 from .. import lanes
 from ..changes import Changes

@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 from msgspec.structs import astuple
 
-from leasebus.model.envelope import Accepted, Draft
+from leasebus.model.envelope import Accepted, PreparedMessage
 from leasebus.model.errors import LeasebusError
 from leasebus.model.states import AttemptCause, Cause, State
 
@@ -24,7 +24,7 @@ _REASON = b"It had failed before it was imported, and no reason was kept."
 class Arrival(NamedTuple):
     """A draft for one queue, without a group or a TTL, and its past."""
 
-    draft: Draft
+    draft: PreparedMessage
     sent_at: int
     outcome: State | None  # completed, failed, or None while it is still to be delivered
     at: int  # when it is or was due, or when it failed
@@ -74,7 +74,7 @@ def _state_row(arrival: Arrival, queue_id: int, now: int) -> StateRow:
     # Unlike a send, this keeps a due time that has passed: it is the message's place in the order.
     row = StateRow.new(draft, lanes.first(queue_id) + lanes.waiting(draft.priority), arrival.at)
     if arrival.outcome is State.COMPLETED:
-        # Retention counts from the finish. With the real one, upkeep could remove the tombstone within seconds.
+        # Retention counts from the finish. With the real one, maintenance could remove the tombstone within seconds.
         row.finish(lanes.COMPLETED, now)
         row.attempt = 1
     elif arrival.outcome is State.FAILED:

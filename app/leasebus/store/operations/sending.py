@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import astuple
 from sqlalchemy import BigInteger, LargeBinary, func, select
 
-from leasebus.model.envelope import Accepted, Draft, Identity
+from leasebus.model.envelope import Accepted, Identity, PreparedMessage
 from leasebus.model.errors import LeasebusError, OperationConflict, invalid
 from leasebus.model.limits import MAX_DELAY_SECONDS
 from leasebus.model.states import State
@@ -58,7 +58,7 @@ _INSERT_DISPATCHES = Insert(dispatches)
 class Copy(msgspec.Struct, gc=False):
     """A draft on its way into one queue."""
 
-    draft: Draft
+    draft: PreparedMessage
     queue_id: int
     row: StateRow  # its times count from the moment of sending, which the database will give
 
@@ -66,12 +66,12 @@ class Copy(msgspec.Struct, gc=False):
 class _Earlier(NamedTuple):
     """What an id already names."""
 
-    source: Draft | Identity | None  # None once erased, when any repeat is a duplicate
+    source: PreparedMessage | Identity | None  # None once erased, when any repeat is a duplicate
     state: State | None = None
     queues: tuple[str, ...] = ()
 
-    def check(self, draft: Draft, where: str) -> None:
-        identity = self.source.identity() if isinstance(self.source, Draft) else self.source
+    def check(self, draft: PreparedMessage, where: str) -> None:
+        identity = self.source.identity() if isinstance(self.source, PreparedMessage) else self.source
         if identity and (differing := identity.differences(draft.identity())):
             raise OperationConflict(
                 f"{draft.path + ': ' if draft.path else ''}The operation_id {draft.operation_id.decode()!r} already "
@@ -84,7 +84,7 @@ class _Earlier(NamedTuple):
 class Intake:
     """The sends of one transaction. Each request is judged whole, and a refusal leaves no trace."""
 
-    def __init__(self, queue_ids: Mapping[str, int], drafts: Sequence[Draft], changes: Changes) -> None:
+    def __init__(self, queue_ids: Mapping[str, int], drafts: Sequence[PreparedMessage], changes: Changes) -> None:
         self._queue_ids = queue_ids
         self._drafts = drafts
         self._changes = changes
@@ -95,7 +95,7 @@ class Intake:
         self._stored: dict[tuple[int, bytes], _Earlier] = {}
         self._dispatched: dict[bytes, _Earlier] = {}
         self._copies: dict[tuple[int, bytes], Copy] = {}
-        self._dispatching: list[Draft] = []
+        self._dispatching: list[PreparedMessage] = []
 
     @property
     def stripes(self) -> Iterable[int]:
@@ -109,7 +109,7 @@ class Intake:
         if not self._changes.now and any(draft.available_at is not None for draft in self._drafts):
             self._changes.now = yield from clock()
 
-    def admit(self, drafts: Sequence[Draft]) -> list[Accepted]:
+    def admit(self, drafts: Sequence[PreparedMessage]) -> list[Accepted]:
         copies, dispatching = len(self._copies), len(self._dispatching)
         try:
             return [self._admit(draft) for draft in drafts]
@@ -166,7 +166,7 @@ class Intake:
                 names = tuple(queues.decode().split(",")) if queues else ()
                 self._dispatched[operation_id] = _Earlier(identity, queues=names)
 
-    def _admit(self, draft: Draft) -> Accepted:
+    def _admit(self, draft: PreparedMessage) -> Accepted:
         if draft.routed:
             if earlier := self._dispatched.get(draft.operation_id):
                 self._repeat(draft, earlier, "on the bus", earlier.queues)
@@ -190,7 +190,7 @@ class Intake:
                 accepted.duplicate = False
         return accepted
 
-    def _repeat(self, draft: Draft, earlier: _Earlier, where: str, queues: Iterable[str]) -> None:
+    def _repeat(self, draft: PreparedMessage, earlier: _Earlier, where: str, queues: Iterable[str]) -> None:
         event = Event.CONFLICT
         try:
             earlier.check(draft, where)
@@ -200,7 +200,7 @@ class Intake:
                 if queue in self._queue_ids:
                     self._changes.tally[self._queue_ids[queue], event] += 1
 
-    def _copy(self, draft: Draft, queue_id: int) -> Copy:
+    def _copy(self, draft: PreparedMessage, queue_id: int) -> Copy:
         delay = draft.delay
         if draft.available_at is not None:
             delay = max(0, draft.available_at - self._changes.now)
@@ -217,7 +217,7 @@ class Intake:
 
 
 def send(
-    requests: Sequence[Sequence[Draft]],
+    requests: Sequence[Sequence[PreparedMessage]],
     queue_ids: Mapping[str, int],
     shortcuts: Shortcuts,
     waiting: Sequence[Demand] = (),
@@ -275,7 +275,7 @@ def _insert(
     return now, ids
 
 
-def message_row(id: int, queue_id: int, sent_at: int, d: Draft) -> Row:
+def message_row(id: int, queue_id: int, sent_at: int, d: PreparedMessage) -> Row:
     return (
         id, queue_id, sent_at, d.version, d.is_binary, False, d.kind,
         d.operation_id, d.name, d.group, d.traceparent, d.metadata, d.payload,

@@ -7,8 +7,8 @@ from sqlalchemy import case, null, update
 
 from leasebus.model.errors import AlreadySettled, LeasebusError, LeaseLost
 from leasebus.model.queue import QueueSettings
-from leasebus.model.sealing import UNGROUPED
 from leasebus.model.settlement import Settlement
+from leasebus.model.signing import UNGROUPED
 from leasebus.model.states import Action, AttemptCause, Cause
 
 from .. import lanes

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from sqlalchemy import delete, select
 
-from leasebus.model.envelope import Draft
+from leasebus.model.envelope import PreparedMessage
 
 from ..changes import Changes
 from ..database import Shortcuts
@@ -27,7 +27,7 @@ def latest(schedules: Sequence[str]) -> Operation[dict[str, int]]:
 
 
 def tick(
-    schedule: str, at: int, draft: Draft, queue_ids: Mapping[str, int], shortcuts: Shortcuts
+    schedule: str, at: int, draft: PreparedMessage, queue_ids: Mapping[str, int], shortcuts: Shortcuts
 ) -> Operation[Changes]:
     """Store the draft, unless this tick or a later one has been sent. A race for the first is a DuplicateKey."""
     changes = Changes()

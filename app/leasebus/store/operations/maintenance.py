@@ -1,4 +1,4 @@
-"""Upkeep: recording the failures that the clock has decided, and removing what has outlived its use.
+"""Maintenance: recording the failures that the clock has decided, and removing what has outlived its use.
 
 Each operation does one chunk, skips rows that another instance holds, and says whether there may be more.
 """

@@ -1,4 +1,4 @@
-"""Upkeep fails what can no longer be delivered, and removes tombstones."""
+"""Maintenance fails what can no longer be delivered, and removes tombstones."""
 
 import asyncio
 from collections import Counter
@@ -13,20 +13,20 @@ from tests.support.waiting import until
 DAY = 86400
 
 
-async def test_only_completed_and_cancelled_messages_are_removed(queue, one_of_each, clock, upkeep):
+async def test_only_completed_and_cancelled_messages_are_removed(queue, one_of_each, clock, maintenance):
     clock.advance(7 * DAY - 100)
-    await upkeep()
+    await maintenance()
     assert len(await queue.messages()) == len(one_of_each)
 
     clock.advance(3650 * DAY)
-    await upkeep()
+    await maintenance()
 
     assert set(one_of_each) - set(ids(await queue.messages())) == {"completed", "cancelled"}
     problem(await queue.read("completed"), 404, "not_found")
     await queue.send("completed", payload="the id is free again")
 
 
-async def test_retention_is_each_queue_s_own_and_counts_from_the_finish(queue, http, clock, upkeep):
+async def test_retention_is_each_queue_s_own_and_counts_from_the_finish(queue, http, clock, maintenance):
     other = Queue(http, "other")
     await other.ack(await other.deliver())
     await queue.ack(await queue.deliver("early"))
@@ -36,13 +36,13 @@ async def test_retention_is_each_queue_s_own_and_counts_from_the_finish(queue, h
     await queue.configure(retention_seconds=1000)
 
     clock.advance(500)
-    await upkeep()
+    await maintenance()
 
     assert ids(await queue.messages()) == ["late"]
     assert await other.counts() == {"completed": 1}
 
 
-async def test_a_removed_message_leaves_no_row_behind(queue, database_url, clock, upkeep):
+async def test_a_removed_message_leaves_no_row_behind(queue, database_url, clock, maintenance):
     async def rows():
         counts = (select(func.count()).select_from(table).scalar_subquery() for table in metadata.sorted_tables)
         return await execute(database_url, select(*counts))
@@ -55,25 +55,25 @@ async def test_a_removed_message_leaves_no_row_behind(queue, database_url, clock
     await queue.repair("cancel", state="ready")
 
     clock.advance(8 * DAY)
-    await upkeep()
+    await maintenance()
 
     assert await rows() == before
 
 
-async def test_one_pass_clears_more_than_fits_a_transaction_even_beside_another(queue, clock, upkeep):
+async def test_one_pass_clears_more_than_fits_a_transaction_even_beside_another(queue, clock, maintenance):
     await queue.fill(2500, ttl_seconds=1000)
 
     clock.advance(1000)
-    await asyncio.gather(upkeep(), upkeep())
+    await asyncio.gather(maintenance(), maintenance())
     assert await queue.counts() == {"failed": 2500}
 
     await queue.repair("cancel", state="failed")
     clock.advance(8 * DAY)
-    await asyncio.gather(upkeep(), upkeep())
+    await asyncio.gather(maintenance(), maintenance())
     assert await queue.counts() == {}
 
 
-async def test_upkeep_runs_by_itself(queue, clock):
+async def test_maintenance_runs_by_itself(queue, clock):
     await queue.ack(await queue.deliver())
     await queue.send(ttl_seconds=100)
 
@@ -85,7 +85,7 @@ async def test_upkeep_runs_by_itself(queue, clock):
     await until(tidy)
 
 
-async def test_senders_workers_and_clean_up_together_ack_each_message_once(queue, clock, upkeep):
+async def test_senders_workers_and_clean_up_together_ack_each_message_once(queue, clock, maintenance):
     await queue.configure(retention_seconds=1, lease_seconds=40_000)
     sent = await queue.fill(200)  # full at first, then nearly empty
     acked = Counter()
@@ -104,12 +104,12 @@ async def test_senders_workers_and_clean_up_together_ack_each_message_once(queue
     async def clean_up():
         while acked.total() < total:
             clock.advance(1)
-            await upkeep()
+            await maintenance()
             await asyncio.sleep(0.05)
 
     await asyncio.gather(clean_up(), *(send() for _ in range(4)), *(work() for _ in range(16)))
 
     assert acked == dict.fromkeys(sent, 1)
     clock.advance(1)
-    await upkeep()
+    await maintenance()
     assert await queue.counts() == {}

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from leasebus.model.times import SECOND, from_seconds
 from leasebus.store.changes import Changes
 from leasebus.store.database import Database
-from leasebus.store.operations import upkeep
+from leasebus.store.operations import maintenance
 from leasebus.store.statements import clock
 
 from .background import Background
@@ -20,7 +20,7 @@ _QUEUES_PER_STATEMENT = 200
 LONGEST_COMMIT = 300 * SECOND  # a tombstone shows only some time after the moment that it bears
 
 
-class Upkeep:
+class Maintenance:
     """Safe in every instance at once."""
 
     def __init__(
@@ -50,8 +50,8 @@ class Upkeep:
     async def reap(self, seconds: float = float("inf")) -> None:
         deadline = time.monotonic() + seconds
         # The check is a read, so that it does not queue behind writes when there is nothing to do.
-        while await self._database.read(upkeep.any_dead):
-            progress, changes = await self._database.write(upkeep.reap, self._catalog.settings)
+        while await self._database.read(maintenance.any_dead):
+            progress, changes = await self._database.write(maintenance.reap, self._catalog.settings)
             self._publish(changes)
             if not progress or time.monotonic() > deadline:
                 return
@@ -66,7 +66,7 @@ class Upkeep:
                 more |= await self._remove_tombstones_of(ids[start : start + _QUEUES_PER_STATEMENT], now)
 
     async def _remove_tombstones_of(self, ids: list[int], now: int) -> bool:
-        oldest = await self._database.read(upkeep.oldest_tombstones, {id: self._floors.get(id, 0) for id in ids})
+        oldest = await self._database.read(maintenance.oldest_tombstones, {id: self._floors.get(id, 0) for id in ids})
         for id in ids:
             self._floors[id] = min(oldest.get(id, now), now - LONGEST_COMMIT)
         old = [id for id, at in oldest.items() if at + self._retention(id) <= now]
@@ -74,7 +74,7 @@ class Upkeep:
             return False
         await self._definitions.refresh()  # a retention may just have been raised elsewhere
         retentions = {id: self._retention(id) for id in old}
-        return await self._database.write(upkeep.remove_tombstones, self._floors, retentions)
+        return await self._database.write(maintenance.remove_tombstones, self._floors, retentions)
 
     def _may_have_outlived(self, id: int, now: int) -> bool:
         return self._floors.get(id, 0) + self._retention(id) <= now
@@ -83,5 +83,5 @@ class Upkeep:
         return from_seconds(self._catalog.settings[id].retention_seconds)
 
     async def _remove_dispatches(self) -> None:
-        while await self._database.write(upkeep.remove_dispatches):
+        while await self._database.write(maintenance.remove_dispatches):
             pass

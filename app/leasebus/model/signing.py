@@ -23,7 +23,7 @@ UNGROUPED = -1
 RECEIPT_LAYOUT = ">qqIh"
 
 
-class Seal:
+class Signer:
     """Packs numbers into URL-safe text under a MAC, and unpacks only text that it made."""
 
     def __init__(self, secret: bytes, purpose: bytes, layout: str) -> None:
@@ -31,18 +31,18 @@ class Seal:
         self._mac = blake2s(secret, person=purpose, digest_size=_MAC_BYTES)
         self._layout = struct.Struct(layout)
 
-    def close(self, *numbers: int) -> str:
-        return self._sealed(self._layout.pack(*numbers))
+    def sign(self, *numbers: int) -> str:
+        return self._signed(self._layout.pack(*numbers))
 
-    def open(self, text: str) -> tuple[Any, ...] | None:
+    def verify(self, text: str) -> tuple[Any, ...] | None:
         try:
             packed = bytes.fromhex(text)[: self._layout.size]
         except ValueError:
             return None
         # Comparing the text, not the bytes, leaves each receipt one spelling.
-        return self._layout.unpack(packed) if compare_digest(self._sealed(packed), text) else None
+        return self._layout.unpack(packed) if compare_digest(self._signed(packed), text) else None
 
-    def _sealed(self, packed: bytes) -> str:
+    def _signed(self, packed: bytes) -> str:
         mac = self._mac.copy()
         mac.update(packed)
         return packed.hex() + mac.hexdigest()

@@ -9,7 +9,7 @@ import socket
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
-from multiprocessing.connection import Connection as Link
+from multiprocessing.connection import Connection as Pipe
 
 import uvicorn
 import uvloop
@@ -19,7 +19,7 @@ from leasebus.api.access import Access, check_exposure
 from leasebus.api.call import Services
 from leasebus.api.connection import Connection
 from leasebus.api.gateway import Gateway
-from leasebus.api.metrics import Desk, Metrics
+from leasebus.api.metrics import Metrics, MetricsFile
 from leasebus.api.pages import create_pages
 from leasebus.api.routes import ROUTES
 from leasebus.api.spans import Spans
@@ -101,7 +101,10 @@ async def migrated(settings: Settings) -> AsyncIterator[Database]:
 
 @asynccontextmanager
 async def running(
-    settings: Settings, listener: socket.socket | None = None, desk: Desk | None = None, tracer: Tracer | None = None
+    settings: Settings,
+    listener: socket.socket | None = None,
+    metrics_file: MetricsFile | None = None,
+    tracer: Tracer | None = None,
 ) -> AsyncIterator[Service]:
     """Serve on the current event loop. Leaving answers the waiting requests and finishes the writes in flight."""
     check_exposure(settings.host, admin_key(settings))
@@ -111,10 +114,10 @@ async def running(
         queues = await Queues.on(database, settings.limits)
         bus = Bus(queues)
         transports = Transports(settings.transports, queues, bus)
-        metrics = Metrics(queues, transports, desk)
+        metrics = Metrics(queues, transports, metrics_file)
         services = Services(queues, bus, Access(admin_key(settings), queues), transports, metrics)
         gateway = Gateway(services, ROUTES, create_pages(ROUTES))
-        gateway.on_answer = metrics.tallies.on_answer
+        gateway.on_answer = metrics.counters.on_answer
         stack.push_async_callback(queues.stop)
         await queues.start()
         bus.start()
@@ -152,19 +155,19 @@ async def running(
 def serve(
     settings: Settings,
     listener: socket.socket | None = None,
-    supervisor: Link | None = None,
-    desk: Desk | None = None,
+    supervisor: Pipe | None = None,
+    metrics_file: MetricsFile | None = None,
 ) -> None:
     """Serve in this process until SIGTERM or SIGINT, or until its supervisor is gone."""
 
     async def until_stopped(tracer: Tracer | None) -> None:
         loop, stop = asyncio.get_running_loop(), asyncio.Event()
 
-        def orphaned(link: Link) -> None:
-            loop.remove_reader(link.fileno())
+        def orphaned(pipe: Pipe) -> None:
+            loop.remove_reader(pipe.fileno())
             stop.set()
 
-        async with running(settings, listener, desk, tracer) as service:
+        async with running(settings, listener, metrics_file, tracer) as service:
             for number in (signal.SIGTERM, signal.SIGINT):
                 loop.add_signal_handler(number, stop.set)
             # What exists by now lives for good, and requests make few cycles: collect less, and less often.

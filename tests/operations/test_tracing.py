@@ -75,7 +75,7 @@ async def test_workers_continue_a_callers_trace_and_record_no_receipt(serve, col
 
 def test_unconfigured_the_sdk_is_not_even_imported():
     script = """
-import sys, leasebus.workers, leasebus.tracing
+import sys, leasebus.supervisor, leasebus.tracing
 with leasebus.tracing.tracing("leasebus") as tracer:
     assert tracer is None and "opentelemetry.sdk" not in sys.modules
 """

@@ -23,7 +23,7 @@ def serve(
 ) -> None:
     """Migrate the database and serve the API. Each option is also a LEASEBUS_ environment variable."""
     from leasebus.settings import load_settings
-    from leasebus.workers import serve
+    from leasebus.supervisor import serve
 
     serve(load_settings(database_url=database_url, host=host, port=port, workers=workers, config=config))
 

@@ -1,6 +1,6 @@
 """What `/metrics` tells Prometheus."""
 
+from .counters import MetricsFile
 from .service import Metrics
-from .tallies import Desk
 
-__all__ = ["Desk", "Metrics"]
+__all__ = ["Metrics", "MetricsFile"]

@@ -13,7 +13,7 @@ from leasebus.queues.catalog import QueueRecord
 from leasebus.store.changes import Event
 from leasebus.store.operations.depths import Depth
 
-from .tallies import SECONDS, SIZES, Histograms, Report
+from .counters import SECONDS, SIZES, Histograms, Report
 
 _TOMBSTONES = State.COMPLETED, State.CANCELLED
 _COUNTERS = {
@@ -35,7 +35,7 @@ def of_queues(
 
     Nothing in a queue's name needs escaping. Counters start at zero, or `rate()` would miss their first step.
     """
-    first, *others = (report.tallies.events for report in reports.values())
+    first, *others = (report.counters.events for report in reports.values())
     events = dict(first)
     for other in others:
         for key, count in other.items():
@@ -87,27 +87,27 @@ class _Service:
         self._depths_age = depths_age
 
     def collect(self) -> Iterator[Metric]:
-        tallies = [report.tallies for report in self._reports.values()]
+        counters = [report.counters for report in self._reports.values()]
         yield _histogram(
             "leasebus_request_duration_seconds",
             "From a request's headers to its answer, any wait included.",
             ["operation", "status"],
             SECONDS,
-            [each.request_seconds for each in tallies],
+            [each.request_seconds for each in counters],
         )
         yield _histogram(
             "leasebus_commit_duration_seconds",
             "How long each group commit took.",
             ["operation"],
             SECONDS,
-            [each.commit_seconds for each in tallies],
+            [each.commit_seconds for each in counters],
         )
         yield _histogram(
             "leasebus_commit_requests",
             "How many requests shared each group commit.",
             ["operation"],
             SIZES,
-            [each.commit_sizes for each in tallies],
+            [each.commit_sizes for each in counters],
         )
         waiting = sum(report.waiting_claims for report in self._reports.values())
         yield GaugeMetricFamily("leasebus_waiting_claims", "Claims that are waiting for a message.", waiting)
@@ -120,9 +120,9 @@ class _Service:
         up = GaugeMetricFamily("leasebus_transport_up", "Whether the transport is working.", labels=labels)
         relayed = CounterMetricFamily("leasebus_transport_relayed", "Messages handed over.", labels=labels)
         failures = CounterMetricFamily("leasebus_transport_failures", "Failed or refused handovers.", labels=labels)
-        for place, report in self._reports.items():
+        for worker, report in self._reports.items():
             for transport in report.transports:
-                values = [transport.name, transport.type, transport.direction, str(place)]
+                values = [transport.name, transport.type, transport.direction, str(worker)]
                 up.add_metric(values, transport.state is TransportState.UP)
                 relayed.add_metric(values, transport.relayed)
                 failures.add_metric(values, transport.failures)
@@ -130,11 +130,11 @@ class _Service:
 
     def _processes(self) -> Iterable[Metric]:
         families: dict[str, Metric] = {}
-        for place, report in self._reports.items():
+        for worker, report in self._reports.items():
             for found in ProcessCollector(pid=report.pid.__int__, registry=None).collect():
                 family = families.setdefault(found.name, Metric(found.name, found.documentation, found.type))
                 for sample in found.samples:
-                    family.add_sample(sample.name, {"worker": str(place)}, sample.value)
+                    family.add_sample(sample.name, {"worker": str(worker)}, sample.value)
         return families.values()
 
 

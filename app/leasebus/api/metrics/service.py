@@ -9,34 +9,34 @@ from leasebus.store import lanes
 from leasebus.transports import Transports
 
 from . import exposition
+from .counters import Counters, MetricsFile, Report
 from .depths import Census
-from .tallies import Desk, Report, Tallies
 
-_POST_SECONDS = 0.5
+_WRITE_SECONDS = 0.5
 
 
 class Metrics:
-    def __init__(self, queues: Queues, transports: Transports, desk: Desk | None = None) -> None:
-        """`desk` is for one of several workers."""
+    def __init__(self, queues: Queues, transports: Transports, file: MetricsFile | None = None) -> None:
+        """`file` is for one of several workers."""
         self._queues = queues
         self._transports = transports
-        self._desk = desk
+        self._file = file
         # A sum that fell would look like a restart, so a replacement counts on from its predecessor's last report.
-        inherited = desk.reports().get(desk.place) if desk else None
-        self.tallies = inherited.tallies if inherited else Tallies()
+        inherited = file.reports().get(file.worker) if file else None
+        self.counters = inherited.counters if inherited else Counters()
         # Apart, so that a week of tombstones cannot make the backlog's figures stale.
         self._backlog = Census(queues, range(lanes.COMPLETED), share=0.02)
         self._tombstones = Census(queues, lanes.ALL[lanes.COMPLETED :], share=0.005)
 
-        queues.observers.append(self.tallies.on_changes)
-        queues.on_commit = self.tallies.on_commit
+        queues.observers.append(self.counters.on_changes)
+        queues.on_commit = self.counters.on_commit
 
     def start(self) -> None:
-        async def post(desk: Desk) -> None:
-            desk.post(self._report())
+        async def write(file: MetricsFile) -> None:
+            file.write(self._report())
 
-        if self._desk:
-            self._queues.background.every(_POST_SECONDS, partial(post, self._desk))
+        if self._file:
+            self._queues.background.every(_WRITE_SECONDS, partial(write, self._file))
 
     async def scrape(self, visible: Callable[[str], bool], wait: float) -> bytes:
         """The series of the visible queues and, for a caller who would see any queue, of the whole service.
@@ -56,11 +56,11 @@ class Metrics:
         return text + exposition.of_service(reports, self._backlog.age) if visible("*") else text
 
     def _report(self) -> Report:
-        return Report(self.tallies, self._queues.claims.waiting, self._transports.health())
+        return Report(self.counters, self._queues.claims.waiting, self._transports.health())
 
     def _reports(self) -> dict[int, Report]:
-        if self._desk is None:
+        if self._file is None:
             return {0: self._report()}
-        # Ours is posted too, or the next scrape might reach another worker and show less than this one.
-        self._desk.post(self._report())
-        return self._desk.reports()
+        # Ours is written too, or the next scrape might reach another worker and show less than this one.
+        self._file.write(self._report())
+        return self._file.reports()

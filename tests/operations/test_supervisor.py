@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from leasebus.api.metrics.tallies import Desk, Report, Tallies
+from leasebus.api.metrics.counters import Counters, MetricsFile, Report
 from tests.operations.scraping import scrape
 from tests.production.helpers import persist
 from tests.production.proxy import Proxy
@@ -132,15 +132,15 @@ async def test_any_worker_reports_the_counts_of_all_and_they_outlive_a_worker(se
     assert {scraped("sends_total") for scraped in await scrapes(lambda scraped: scraped.queues)} == {30}
 
 
-def test_a_vacant_place_keeps_its_counters_and_reports_nothing_live(tmp_path):
-    tallies = Tallies(events={(1, "send"): 3})
-    for place in 1, 0, 2:
-        Desk(tmp_path, place).post(Report(tallies, waiting_claims=5, transports=[]))
-    for place in 1, 3:
-        Desk(tmp_path, place).vacate()
-    reports = Desk(tmp_path, 0).reports()
-    assert [(place, report.waiting_claims) for place, report in reports.items()] == [(0, 5), (1, 0), (2, 5)]
-    assert reports[1].tallies == tallies
+def test_a_worker_that_has_ended_keeps_its_counters_and_reports_nothing_live(tmp_path):
+    counters = Counters(events={(1, "send"): 3})
+    for worker in 1, 0, 2:
+        MetricsFile(tmp_path, worker).write(Report(counters, waiting_claims=5, transports=[]))
+    for worker in 1, 3:
+        MetricsFile(tmp_path, worker).mark_ended()
+    reports = MetricsFile(tmp_path, 0).reports()
+    assert [(worker, report.waiting_claims) for worker, report in reports.items()] == [(0, 5), (1, 0), (2, 5)]
+    assert reports[1].counters == counters
 
 
 def test_workers_end_when_their_supervisor_is_killed(server):

@@ -14,7 +14,7 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 
 from leasebus import server
-from leasebus.api.metrics import Desk
+from leasebus.api.metrics import MetricsFile
 from leasebus.logs import configure_logging
 from leasebus.model.errors import StartupError
 from leasebus.settings import Settings
@@ -26,7 +26,7 @@ log = logging.getLogger("leasebus")
 _processes = multiprocessing.get_context("fork")
 _STOPS = signal.SIGTERM, signal.SIGINT
 _RETRY_SECONDS = 1
-_EXIT_SECONDS = 1  # for a worker that has said its last
+_EXIT_SECONDS = 1  # for a worker to exit once it has closed its pipe or reported a failure
 _OWN_LISTENERS = sys.platform == "linux"  # elsewhere SO_REUSEPORT does not spread connections
 
 
@@ -61,9 +61,9 @@ def _shared_folder() -> Path:
 
 
 class _Supervisor:
-    """Each worker has a link, on which it says None once it is serving, or why it cannot.
+    """Each worker has a pipe, on which it sends None once it is serving, or the reason that it cannot.
 
-    Either side takes the closing of the link for the other's end. A worker that cannot start stops the service
+    A closed pipe tells either side that the other has ended. A worker that cannot start stops the service
     only if that has yet to serve: from then on the settings are known to be good, and the trouble may pass.
     """
 
@@ -76,87 +76,87 @@ class _Supervisor:
         self._workers: dict[Connection, tuple[int, multiprocessing.process.BaseProcess]] = {}
         self._starting: set[Connection] = set()
         self._serving = False
-        self._retries: dict[int, float] = {}  # when to try each empty place again
+        self._retries: dict[int, float] = {}  # when to try each missing worker again
 
     def run(self) -> None:
         with ExitStack() as stack:
             signalled, signaller = map(stack.enter_context, _processes.Pipe(duplex=False))
-            for number in _STOPS:
-                stack.callback(signal.signal, number, signal.signal(number, lambda *_: signaller.send(None)))
+            for stop in _STOPS:
+                stack.callback(signal.signal, stop, signal.signal(stop, lambda *_: signaller.send(None)))
             stack.callback(shutil.rmtree, self._folder, ignore_errors=True)
             stack.callback(self._stop)
-            for place in range(self._settings.workers):
-                self._start(place)
+            for number in range(self._settings.workers):
+                self._start(number)
             while signalled not in (ready := wait([signalled, *self._workers], self._seconds_to_retry())):
-                for link in [link for link in self._workers if link in ready]:
-                    self._hear(link)
-                for place in [place for place, due in self._retries.items() if due <= time.monotonic()]:
-                    del self._retries[place]
-                    self._start(place)
+                for pipe in [pipe for pipe in self._workers if pipe in ready]:
+                    self._read_status(pipe)
+                for number in [number for number, due in self._retries.items() if due <= time.monotonic()]:
+                    del self._retries[number]
+                    self._start(number)
 
     def _seconds_to_retry(self) -> float | None:
         return max(0, min(self._retries.values()) - time.monotonic()) if self._retries else None
 
-    def _start(self, place: int) -> None:
+    def _start(self, number: int) -> None:
         ours, theirs = _processes.Pipe()
-        process = _processes.Process(target=self._work, args=(place, theirs, ours))
+        process = _processes.Process(target=self._work, args=(number, theirs, ours))
         with theirs:
             process.start()
-        self._workers[ours] = place, process
+        self._workers[ours] = number, process
         self._starting.add(ours)
 
-    def _work(self, place: int, link: Connection, other_end: Connection) -> None:
+    def _work(self, number: int, pipe: Connection, other_end: Connection) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # a terminal sends it to all of us, and the supervisor acts
-        listener = self._listeners.pop(place)
+        listener = self._listeners.pop(number)
         for other_listener in self._listeners:
             other_listener.close()
-        for other_link in (other_end, *self._workers):  # held open here, they would hide the supervisor's end
-            other_link.close()
+        for other_pipe in (other_end, *self._workers):  # held open here, they would hide the supervisor's end
+            other_pipe.close()
         try:
-            server.serve(self._settings, listener, link, Desk(self._folder, place))
+            server.serve(self._settings, listener, pipe, MetricsFile(self._folder, number))
         except StartupError as error:
-            link.send(str(error))
+            pipe.send(str(error))
         if os.getppid() != self._pid:  # the supervisor was killed, and could not tidy up
             shutil.rmtree(self._folder, ignore_errors=True)
 
-    def _hear(self, link: Connection) -> None:
+    def _read_status(self, pipe: Connection) -> None:
         try:
-            complaint = link.recv()
+            reason = pipe.recv()
         except EOFError:
-            return self._replace(link)
-        return self._replace(link, complaint) if complaint else self._welcome(link)
+            return self._replace(pipe)
+        return self._replace(pipe, reason) if reason else self._note_ready(pipe)
 
-    def _welcome(self, link: Connection) -> None:
-        self._starting.remove(link)
+    def _note_ready(self, pipe: Connection) -> None:
+        self._starting.remove(pipe)
         if self._starting or self._retries:
             return
         url, again = server.url_of(self._listeners[0]), " again" if self._serving else ""
         log.info("Leasebus is serving%s on %s with %d workers", again, url, len(self._workers))
         self._serving = True
 
-    def _replace(self, link: Connection, complaint: str | None = None) -> None:
-        place, process = self._workers.pop(link)
-        link.close()
+    def _replace(self, pipe: Connection, reason: str | None = None) -> None:
+        number, process = self._workers.pop(pipe)
+        pipe.close()
         process.join(_EXIT_SECONDS)
         process.kill()
         process.join()
-        Desk(self._folder, place).vacate()
-        if link not in self._starting:
+        MetricsFile(self._folder, number).mark_ended()
+        if pipe not in self._starting:
             log.warning("Worker %s ended with status %s, and another takes its place", process.pid, process.exitcode)
-            return self._start(place)
-        self._starting.remove(link)
-        complaint = complaint or f"A worker ended with status {process.exitcode} before it could serve. See the log."
+            return self._start(number)
+        self._starting.remove(pipe)
+        reason = reason or f"A worker ended with status {process.exitcode} before it could serve. See the log."
         if not self._serving:
-            raise StartupError(complaint)
-        log.warning("A worker cannot start, and will be tried again: %s", complaint)
-        return self._retry_later(place)
+            raise StartupError(reason)
+        log.warning("A worker cannot start, and will be tried again: %s", reason)
+        return self._retry_later(number)
 
-    def _retry_later(self, place: int) -> None:
-        self._retries[place] = time.monotonic() + _RETRY_SECONDS
+    def _retry_later(self, number: int) -> None:
+        self._retries[number] = time.monotonic() + _RETRY_SECONDS
         # Linux gives new connections to the others until a worker listens on this socket again. A second shutdown
         # would outlast that, and end every connection that it then accepts.
-        listener = self._listeners[place]
+        listener = self._listeners[number]
         if _OWN_LISTENERS and listener.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
             listener.shutdown(socket.SHUT_RD)
 
@@ -167,8 +167,8 @@ class _Supervisor:
             process.terminate()
         # A worker may wait one database timeout for its requests, and another for its last writes.
         deadline = time.monotonic() + 2 * self._settings.database_timeout_seconds + 5
-        for link, (_, process) in self._workers.items():
+        for pipe, (_, process) in self._workers.items():
             process.join(max(0, deadline - time.monotonic()))
             process.kill()
             process.join()
-            link.close()
+            pipe.close()

@@ -21,7 +21,7 @@ SIZES = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
 Histograms: TypeAlias = dict[tuple[str, ...], list[float]]
 
 
-class Tallies(msgspec.Struct):
+class Counters(msgspec.Struct):
     events: dict[tuple[int, str], int] = {}  # by queue id
     request_seconds: Histograms = {}
     commit_seconds: Histograms = {}
@@ -49,7 +49,7 @@ def _observe(histograms: Histograms, labels: tuple[str, ...], bounds: tuple[floa
 class Report(msgspec.Struct):
     """One process at one moment."""
 
-    tallies: Tallies
+    counters: Counters
     waiting_claims: int
     transports: list[TransportHealth]
     pid: int = msgspec.field(default_factory=os.getpid)
@@ -58,22 +58,22 @@ class Report(msgspec.Struct):
 _decode = msgspec.msgpack.Decoder(Report).decode
 
 
-class Desk(NamedTuple):
+class MetricsFile(NamedTuple):
     """A worker's file in the folder that its service's workers share. It passes to the worker's replacement."""
 
     folder: Path
-    place: int
+    worker: int
 
-    def post(self, report: Report) -> None:
-        draft = self.folder / f"{self.place}.draft"
-        draft.write_bytes(msgspec.msgpack.encode(report))
-        draft.replace(draft.with_suffix(".report"))
+    def write(self, report: Report) -> None:
+        unfinished = self.folder / f"{self.worker}.unfinished"
+        unfinished.write_bytes(msgspec.msgpack.encode(report))
+        unfinished.replace(unfinished.with_suffix(".report"))
 
-    def vacate(self) -> None:
+    def mark_ended(self) -> None:
         """Keep the counts of a worker that has ended, and drop what was true only while it ran."""
-        if last := self.reports().get(self.place):
-            self.post(Report(last.tallies, waiting_claims=0, transports=[], pid=last.pid))
+        if last := self.reports().get(self.worker):
+            self.write(Report(last.counters, waiting_claims=0, transports=[], pid=last.pid))
 
     def reports(self) -> dict[int, Report]:
-        """The latest from each place, in a steady order: the dashboard knows an instance by its first."""
+        """The latest from each worker, in a steady order: the dashboard knows an instance by its first."""
         return {int(path.stem): _decode(path.read_bytes()) for path in sorted(self.folder.glob("*.report"))}

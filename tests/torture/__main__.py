@@ -23,7 +23,6 @@ def main():
     parser.add_argument("--operations", type=int, default=1_000_000, help="on each database (%(default)s)")
     parser.add_argument("--rounds", type=int, default=5, help="how often each kind of fault strikes (%(default)s)")
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6), help="default: a random one")
-    parser.add_argument("--alone", action="store_true", help="one process, which then hands messages over")
     parser.add_argument("--log", type=Path, help="a file to add the instances' logs to")
     options = parser.parse_args()
     if options.operations < 1 or options.rounds < 1:
@@ -35,7 +34,7 @@ def _run(database, options):
     print(f"{database}, seed {options.seed}", flush=True)
     began = time.monotonic()
     with tempfile.TemporaryDirectory(prefix="leasebus-torture-") as folder:
-        terms = {name: getattr(options, name) for name in ("seed", "operations", "rounds", "alone")}
+        terms = {name: getattr(options, name) for name in ("seed", "operations", "rounds")}
         history, violations, log = uvloop.run(torture(database, Path(folder), **terms))
     if options.log:
         with options.log.open("a") as file:

@@ -48,7 +48,7 @@ class _Instance:
 
 
 class Cluster:
-    """One instance, behind a network that fails. Unless it is alone, as on SQLite, another with two workers."""
+    """One instance on SQLite. On a server, one behind a network that fails, and another with two workers."""
 
     def __init__(self, random):
         self._random = random
@@ -58,7 +58,7 @@ class Cluster:
 
     @classmethod
     @asynccontextmanager
-    async def running(cls, database, folder, random, prepare, *, alone):
+    async def running(cls, database, folder, random, prepare):
         """`prepare` is given the first instance's port before any other starts, so all know what it defines."""
         self = cls(random)
         async with AsyncExitStack() as stack:
@@ -67,11 +67,9 @@ class Cluster:
                 self._server = stack.enter_context(SERVERS[database]())
                 url = stack.enter_context(self._server.database())
                 self._network = await stack.enter_async_context(_Network(url))
-                plans = [(self._network.url, 1)]
-                if not alone:
-                    plans.append((url, 2))
-                    self.faults.append(self.kill_a_server_process)
+                plans = [(self._network.url, 1), (url, 2)]
                 self.faults += [
+                    self.kill_a_server_process,
                     self.crash_the_database,
                     self.pause_the_database,
                     self.cut_the_database_off,

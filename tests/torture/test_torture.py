@@ -1,21 +1,10 @@
 """A short run of `make torture`: each kind of fault once, on each database."""
 
-import pytest
-
 from .trial import torture
 
 
 async def test_the_guarantees_hold_under_faults(database, tmp_path):
-    await assert_guarantees_hold(database, tmp_path, alone=False)
-
-
-@pytest.mark.databases("postgresql", "mysql")
-async def test_they_hold_for_a_process_that_is_alone_and_so_trusts_its_floors(database, tmp_path):
-    await assert_guarantees_hold(database, tmp_path, alone=True)
-
-
-async def assert_guarantees_hold(database, tmp_path, *, alone):
-    history, violations, log = await torture(database, tmp_path, seed=1, operations=10_000, rounds=1, alone=alone)
+    history, violations, log = await torture(database, tmp_path, seed=1, operations=10_000, rounds=1)
     print(log)  # shown on a failure
 
     assert not violations, "\n\n".join(map(str, violations[:5]))

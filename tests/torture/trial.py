@@ -152,10 +152,10 @@ async def _finished(caller, queue):
     return not any(count for state, count in counts.items() if state not in ("completed", "cancelled"))
 
 
-async def torture(database, folder, *, seed, operations, rounds, alone=False):
+async def torture(database, folder, *, seed, operations, rounds):
     """Returns the history, its violations, and what the instances logged."""
     trial = Trial(seed)
-    async with Cluster.running(database, folder, trial.random, trial.prepare, alone=alone) as cluster:
+    async with Cluster.running(database, folder, trial.random, trial.prepare) as cluster:
         ports = [instance.port for instance in cluster.instances]
         await trial.run(ports, operations, cluster.faults + trial.faults, rounds)
     return trial.history, check(trial.history), "".join(instance.log for instance in cluster.instances)

@@ -2,16 +2,20 @@
 
 import asyncio
 import json
-import signal
 import socket
+from contextlib import suppress
 
+import psutil
 import pytest
 
 from tests.bus.api import Bus, type_path
-from tests.support.api import answer, client, invalid, problem
+from tests.support.api import answer, client, envelope, invalid, problem
 from tests.support.service import start
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.databases("sqlite")
+
+SLOW_TO_COMPARE = [10**30 + number for number in range(30_000)]
 
 
 def chain(length, link, last):
@@ -28,8 +32,21 @@ async def send(http, payload, id="a"):
     return await http.post("/commands", content=f'{{"name":"a","operation_id":"{id}","payload":{payload}}}')
 
 
-def process_of(service):
-    return service.bus.types._schemas._process
+def checkers():
+    """The processes that run schemas for the services in this one, each before its fork."""
+    found = []
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            if "schema_process" in " ".join(process.cmdline()):
+                found.append(process)
+    return found
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 async def test_a_bad_type_is_refused_by_field(http):
@@ -88,7 +105,7 @@ async def test_numbers_drafts_formats_and_patterns_mean_what_they_say(http):
     [
         (chain(40, lambda next: {"anyOf": [next, next]}, {"type": "string"}), ["x" * 900_000]),
         (chain(3000, lambda next: {"allOf": [next]}, {"items": {"$ref": "#"}}), json.loads("[" * 55 + "]" * 55)),
-        ({"uniqueItems": True}, [10**30 + number for number in range(30_000)]),
+        ({"uniqueItems": True}, SLOW_TO_COMPARE),
     ],
     ids=["memory", "stack", "time"],
 )
@@ -102,29 +119,65 @@ async def test_a_check_that_asks_too_much_is_refused_and_its_neighbours_pass(bus
     answer(await send(http, '"fine"'), 202)
 
 
+async def test_runaway_checks_hold_up_no_other_and_start_few_processes(bus, http, queue):
+    answer(await put(http, '{"uniqueItems": true}'))
+    delivery = await queue.deliver()
+    runaways = [asyncio.create_task(send(http, json.dumps(SLOW_TO_COMPARE))) for _ in range(8)]
+    await until(lambda: len(checkers()) == 6)  # one has outgrown both smaller allowances
+
+    answer(await send(http, [1, 2], "of-the-same-type"), 202)
+    await queue.ack(delivery, send=[envelope(name="a", payload=[3])])
+    await bus.register(schema={"type": "null"})
+    assert invalid(await bus.post("/commands", payload=1)) == "payload"
+
+    assert not any(runaway.done() for runaway in runaways)
+    assert len(checkers()) <= 6
+
+    def refused_once_killed():  # rather than wait 2 s for each
+        for checker in checkers():
+            with suppress(psutil.NoSuchProcess):
+                checker.kill()
+        return all(runaway.done() for runaway in runaways)
+
+    await until(refused_once_killed)
+    assert {runaway.result().status_code for runaway in runaways} <= {422, 503}
+
+
+async def test_a_check_that_outgrows_the_smaller_allowances_still_gets_its_answer(http):
+    answer(await put(http, '{"uniqueItems": true}'))
+    answer(await send(http, SLOW_TO_COMPARE[:1000]), 202)
+    assert len(checkers()) > 2
+    refusal = problem(await send(http, SLOW_TO_COMPARE[:1000] + SLOW_TO_COMPARE[999:1000], "b"), 422, "invalid_request")
+    assert "non-unique" in refusal["detail"]
+
+
 async def test_the_process_starts_when_needed_is_replaced_if_killed_and_ends_with_the_service(database_url):
     async with start(database_url) as service, client(service.url) as http:
         bus = Bus(http)
         await bus.register("kind.only", kind="command")
         await bus.command(name="kind.only")
-        assert process_of(service) is None
+        assert checkers() == []
 
         await bus.register(schema={"type": "null"})
-        process_of(service).send_signal(signal.SIGSTOP)
+        parent, fork = checkers()
+        fork.suspend()
         checked = asyncio.create_task(bus.command())
         await bus.command(name="kind.only")
         assert not checked.done()
-        process_of(service).kill()
+        fork.kill()
         await checked
-        process_of(service).kill()
-        await process_of(service).wait()
+        parent, fork = checkers()
+        parent.kill()
         assert invalid(await bus.post("/commands", payload=1)) == "payload"
-        process = process_of(service)
+        await until(lambda: has_ended(fork))
+        await bus.command()
+        last = checkers()
 
-    assert process.returncode is not None
+    assert last
+    await until(lambda: all(map(has_ended, last)))
 
 
-async def test_concurrent_checks_each_get_their_own_verdict(bus):
+async def test_concurrent_checks_each_get_their_own_answer(bus):
     await bus.register(schema={"multipleOf": 2})
     responses = await asyncio.gather(*(bus.post("/commands", payload=number) for number in range(30)))
     assert [response.status_code for response in responses] == [202, 422] * 15

@@ -12,7 +12,7 @@ from tests.support.waiting import PATIENCE, soon, until
 
 @pytest.fixture(params=["service", "in process"])
 def bus(request, bus, work):
-    return bus if request.param == "service" else Bus()
+    return bus if request.param == "service" else Bus("in-process")
 
 
 @pytest.fixture(autouse=True)

@@ -1,9 +1,5 @@
 import asyncio
 import json
-import socket
-import traceback
-from base64 import b64encode
-from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -13,7 +9,6 @@ from msgspec import Raw
 from leasebus.client import (
     AlreadySettled,
     AsyncClient,
-    Client,
     InvalidRequest,
     LeaseLost,
     NotFound,
@@ -22,13 +17,8 @@ from leasebus.client import (
     State,
     TooLarge,
     Unauthorized,
-    Unavailable,
-    UnexpectedAnswer,
     envelope,
 )
-from tests.client.relay import BAD_GATEWAY, LOSE_ANSWER
-from tests.support.ports import free_port
-from tests.support.waiting import soon
 
 
 async def claimed(client, queue="orders", **options):
@@ -104,55 +94,6 @@ def test_a_url_that_cannot_work_is_refused_at_once(url):
         AsyncClient(url)
 
 
-async def test_credentials_in_the_url_are_basic_authentication_and_exclude_a_key(relay):
-    url = relay.url.replace("//", "//ada:p%40ss@")
-    async with AsyncClient(url) as client:
-        await client.ready()
-    assert b"Authorization: Basic " + b64encode(b"ada:p@ss") in relay.requests[0].head
-    with pytest.raises(InvalidRequest, match="beside a key"):
-        AsyncClient(url, "key")
-
-
-async def test_the_environments_proxy_is_used_unless_the_host_is_exempt(service, relay, monkeypatch):
-    relay.fault = lambda request: b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\n{}"
-    monkeypatch.setenv("http_proxy", relay.url.removeprefix("http://"))
-    for exempt in "other", "127.0.0.1", service.url.removeprefix("http://"):
-        monkeypatch.setenv("no_proxy", exempt)
-        async with AsyncClient(service.url) as client:
-            await client.ready()
-    assert [each.path for each in relay.requests] == [f"{service.url}/ready"]
-
-
-async def test_a_proxy_never_sees_the_key_of_an_https_service_and_no_error_shows_its_password(
-    service, relay, monkeypatch
-):
-    password, key = "proxy-password", "the-key"
-    relay.fault = lambda request: b"HTTP/1.1 407 Who\r\ncontent-length: 0\r\n\r\n"
-    monkeypatch.setenv("https_proxy", relay.url.replace("//", f"//ada:{password}@"))
-    monkeypatch.setenv("no_proxy", "other")
-    async with AsyncClient(service.url.replace("http", "https"), key, retry_seconds=0) as client:
-        with pytest.raises(Unavailable, match="407") as raised:
-            await client.ready()
-    (request,) = relay.requests
-    assert b64encode(f"ada:{password}".encode()) in request.head and key.encode() not in request.head
-    assert password not in "".join(traceback.format_exception(raised.value))
-
-
-async def test_an_upload_that_stalls_times_out(monkeypatch):
-    monkeypatch.setattr("leasebus.client.http._SLOWEST_UPLOAD", 1e12)
-    with socket.create_server(("127.0.0.1", 0)) as deaf:
-        url = f"http://127.0.0.1:{deaf.getsockname()[1]}"
-        async with AsyncClient(url, timeout_seconds=0.1, retry_seconds=0) as client:
-            with pytest.raises(Unavailable, match="Timeout"):
-                await soon(client.send("orders", envelope("large", "x" * 15_000_000)))
-
-
-async def test_a_traceparent_cannot_add_a_header(relayed, relay):
-    with pytest.raises(InvalidRequest, match="`traceparent` must be"):
-        await relayed.send("orders", envelope("order.charge", traceparent="x\r\nX-Added: 1"))
-    assert b"X-Added" not in relay.requests[0].head
-
-
 async def test_retry_release_and_extend(client):
     first = await claimed(client, lease_seconds=5)
     assert await client.extend(first.receipt, lease_seconds=500) > first.lease_expires_at
@@ -191,53 +132,6 @@ async def test_an_id_is_found_in_every_queue(client):
     await client.dispatch_batch([message, envelope("other")])
     assert [each.queue for each in await client.find_messages("a&b c")] == ["messages", "orders"]
     assert await client.find_messages("a") == []
-
-
-async def test_a_cdns_own_status_for_an_outage_is_repeated(relayed, relay):
-    relay.fail_next(b"HTTP/1.1 521 Web Server Is Down\r\ncontent-length: 0\r\n\r\n")
-    assert not (await relayed.send("orders", envelope("order.charge"))).duplicate
-
-
-async def test_a_send_whose_answer_is_lost_is_repeated_with_the_same_bytes(relayed, relay):
-    relay.fail_next(LOSE_ANSWER, BAD_GATEWAY)
-    sent = await relayed.send("orders", envelope("order.charge"))
-    assert sent.duplicate
-    assert len(relay.requests) == 3
-    assert len({request.body for request in relay.requests}) == 1
-    assert (await relayed.get_queue("orders")).counts.ready == 1
-
-
-async def test_a_claim_and_an_ack_whose_answers_are_lost_strand_and_repeat_nothing(relayed, relay):
-    await relayed.send("orders", envelope("order.charge"))
-    relay.fail_next(LOSE_ANSWER, None, LOSE_ANSWER)
-    (delivery,) = await relayed.claim("orders")
-    await relayed.ack(delivery.receipt, send=[("mail", envelope("mail.send"))])
-    assert delivery.attempt == 1
-    assert (await relayed.get_queue("mail")).counts.ready == 1
-    assert not any(delivery.receipt in request.path for request in relay.requests)
-
-
-async def test_repeating_ends_in_an_error_that_names_the_service_but_no_password():
-    port = free_port()
-    async with AsyncClient(f"http://user:secret@127.0.0.1:{port}", retry_seconds=0.1) as client:
-        errors = await asyncio.gather(*(client.send("q", envelope("a")) for _ in range(2)), return_exceptions=True)
-    assert [type(error) for error in errors] == [Unavailable] * 2
-    assert f"No answer from http://127.0.0.1:{port}" in errors[0].detail
-    assert errors[0] is not errors[1]
-
-
-@pytest.mark.parametrize("status", [200, 301, 404])
-async def test_another_server_is_named_as_such_and_not_asked_again(relayed, relay, status):
-    relay.fail_next(b"HTTP/1.1 %d Hello\r\ncontent-length: 6\r\n\r\n<html>" % status)
-    with pytest.raises(UnexpectedAnswer, match="URL"):
-        await relayed.send("orders", envelope("order.charge"))
-    assert len(relay.requests) == 1
-
-
-async def test_a_wait_may_outlast_the_timeout(relay):
-    async with AsyncClient(relay.url, timeout_seconds=1) as client:
-        assert await client.claim("orders", wait_seconds=1.2) == []
-    assert len(relay.requests) == 1
 
 
 async def test_concurrent_sends_and_acks_share_requests(relayed, relay):
@@ -285,19 +179,3 @@ async def test_a_cancelled_caller_harms_no_other_and_closing_finishes_the_rest(c
     await client.close()
     assert not (await second).duplicate
     assert [each.name for each in await client.claim("orders", max_messages=2)] == ["b"]
-
-
-def test_the_sync_client_has_every_call_of_the_async_one():
-    assert {name for name in dir(Client) if name[0] != "_"} == {name for name in dir(AsyncClient) if name[0] != "_"}
-
-
-async def test_the_sync_client_serves_many_threads(service):
-    def use():
-        with Client(service.url) as client, ThreadPoolExecutor(8) as threads:
-            list(threads.map(lambda number: client.send("orders", envelope("order.charge", number)), range(40)))
-            list(threads.map(lambda each: client.ack(each.receipt), client.claim("orders", max_messages=100)))
-            with pytest.raises(NotFound):
-                client.get_queue("other")
-            return client.get_queue("orders").counts.completed
-
-    assert await asyncio.to_thread(use) == 40

@@ -15,7 +15,7 @@ def test_a_name_is_explicit_unless_naming_by_class_is_chosen():
     @command(by_class=True)
     class Feed(BaseModel): ...
 
-    bus = Bus()
+    bus = Bus("in-process")
     assert bus.commands.envelopes.create(Feed()).name == "Feed"
     assert (bus.registry.find("Feed"), bus.registry.find("Feed", 2)) == (Feed, None)
     for misuse in (lambda: command(Feed), command, lambda: command(""), lambda: command("a", by_class=True)):
@@ -26,7 +26,7 @@ def test_a_name_is_explicit_unless_naming_by_class_is_chosen():
 def test_what_is_not_a_message_of_the_right_kind_is_refused():
     class AdoptTwice(Adopt): ...
 
-    create = Bus().commands.envelopes.create
+    create = Bus("in-process").commands.envelopes.create
     for message, complaint in (AdoptTwice(), "not a message"), ({}, "not a message"), (Adopted(), "events.publish"):
         with pytest.raises(TypeError, match=complaint):
             create(message)
@@ -39,7 +39,7 @@ def test_two_classes_cannot_share_a_name_and_version():
     @dataclass
     class Other: ...
 
-    bus = Bus()
+    bus = Bus("in-process")
     bus.registry.add(Adopt)
     with pytest.raises(TypeError, match=r"both pet\.adopt version 1"):
         bus.registry.add(Other)
@@ -50,7 +50,7 @@ def test_a_second_handler_for_a_command_or_query_fails_at_once(cls):
     def first(message: cls): ...
     def second(message: Adopted | cls): ...
 
-    bus = Bus()
+    bus = Bus("in-process")
     bus.handler(first)
     with pytest.raises(TypeError, match=r"two handlers, .*first and .*second"):
         bus.handler(second)
@@ -67,7 +67,7 @@ def generator(command: Adopt):
 @pytest.mark.parametrize("function", [no_parameter, no_annotation, not_a_message, unknown_parameter, generator])
 def test_a_function_that_cannot_be_a_handler_is_refused(function):
     with pytest.raises(TypeError):
-        Bus().handler(function)
+        Bus("in-process").handler(function)
 
 
 def test_string_annotations_methods_and_wrapped_coroutines_are_handlers():
@@ -78,7 +78,7 @@ def test_string_annotations_methods_and_wrapped_coroutines_are_handlers():
 
             return later()
 
-    bus = Bus()
+    bus = Bus("in-process")
     bus.handler(Shelter().adopt)
     assert bus.sync.commands.dispatch(Adopt()).result() == Pet(pet_id=9)
 
@@ -100,7 +100,7 @@ class Issue(BaseModel):
 @settings(max_examples=30, derandomize=True, deadline=None)
 @given(st.dates(), st.decimals(allow_nan=False, allow_infinity=False), st.integers(), st.text())
 def test_a_message_reaches_its_handler_as_it_was_sent(due, amount, number, note):
-    bus, seen = Bus(), []
+    bus, seen = Bus("in-process"), []
 
     @bus.handler
     async def issue(command: Issue):

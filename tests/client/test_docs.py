@@ -25,8 +25,10 @@ def folder(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", [name for name in FILES if "print(" in FILES[name]])
-def test_an_example_prints_what_it_says(name, folder, request, capsys):
-    if name != "in_process.py":
+def test_an_example_prints_what_it_says(name, folder, request, capsys, monkeypatch):
+    if name == "in_process.py":
+        monkeypatch.setenv("LEASEBUS_URL", "in-process")
+    else:
         request.getfixturevalue("leasebus").work(__import__("shelter").bus)
     runpy.run_path(folder / name)
     assert capsys.readouterr().out.splitlines() == re.findall(r"print\(.*\)  # (.*)", FILES[name])

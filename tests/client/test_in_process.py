@@ -16,7 +16,7 @@ def log():
 
 @pytest.fixture
 def bus(log):
-    bus = Bus()
+    bus = Bus("in-process")
 
     @bus.handler
     async def adopt(command: Adopt):
@@ -83,7 +83,7 @@ async def test_a_requests_messages_are_handled_after_its_response(bus, log, path
 async def test_it_says_once_that_it_is_not_durable(caplog):
     in_process._warn_once.cache_clear()
     for _ in range(2):
-        await Bus().events.publish(Adopted())  # nobody listens, which is no error
+        await Bus("in-process").events.publish(Adopted())  # nobody listens, which is no error
     assert ["not durable" in message for message in caplog.messages] == [True]
 
 
@@ -97,11 +97,11 @@ async def test_what_needs_a_service_or_a_handler_says_so(bus):
 
 
 def test_a_blocking_call_that_would_deadlock_is_an_error():
-    bus = Bus()
+    bus = Bus("in-process")
 
     @bus.handler
     async def adopt(command: Adopt):
-        bus.sync.events.publish(Adopted())
+        bus.sync.queries.execute(ListPets())
 
     with pytest.raises(MessageFailed, match="Await the async one"):
         bus.sync.commands.dispatch(Adopt()).result()

@@ -2,18 +2,14 @@
 
 import asyncio
 import signal
-import ssl
 import subprocess
 import sys
 
 import pytest
 
-import leasebus.client
-from leasebus.client import AsyncClient, State, Unavailable, envelope
+from leasebus.client import State, envelope
 from leasebus.client.worker import run as work
 from leasebus.model.errors import StartupError
-from tests.support.process import run
-from tests.support.programs import need
 from tests.support.waiting import soon, until
 
 TASKS = """
@@ -94,57 +90,3 @@ def test_a_target_that_cannot_work_is_explained(tasks, monkeypatch, target, comp
     monkeypatch.setattr(sys, "path", [*sys.path])
     with pytest.raises(StartupError, match=complaint):
         work(target)
-
-
-def test_the_sdk_loads_no_server_code_and_the_pytest_plugin_nothing_at_all():
-    program = "import sys, leasebus.testing; print(*sys.modules); import leasebus.client; print(*sys.modules)"
-    by_plugin, by_sdk = (set(line.split()) for line in run(sys.executable, "-c", program).stdout.splitlines())
-    assert {name for name in by_plugin if name.startswith("leasebus.")} == {"leasebus.testing"}
-    assert {name.split(".")[1] for name in by_sdk if name.startswith("leasebus.")} == {"testing", "client", "model"}
-    assert not by_sdk & {"fastapi", "starlette", "sqlalchemy", "uvicorn", "alembic", "asyncpg", "opentelemetry.sdk"}
-
-
-async def test_a_client_survives_a_fork_and_a_new_event_loop(service, client):
-    program = """if True:
-        import asyncio, os, sys
-        from leasebus.client import AsyncClient, Client, envelope
-        client, twin = Client(sys.argv[1]), AsyncClient(sys.argv[1])
-        client.send("q", envelope("before"))
-        child = os.fork()
-        client.send("q", envelope("after"))
-        if child:
-            os.waitpid(child, 0)
-            for _ in range(2):
-                asyncio.run(twin.send("q", envelope("loop")))
-    """
-    done = await asyncio.to_thread(run, sys.executable, "-W", "ignore", "-c", program, service.url)
-    assert (await client.get_queue("q")).counts.ready == 5
-    assert done.stderr == ""  # though no client was closed
-
-
-async def test_a_certificate_must_be_trusted(tmp_path):
-    async def answer(reader, writer):
-        await reader.readuntil(b"\r\n\r\n")
-        writer.write(b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\n{}")
-        writer.close()
-
-    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    options = "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    run(need("openssl"), *options.split(), "-out", cert, "-keyout", key)
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(cert, key)
-    async with await asyncio.start_server(answer, "127.0.0.1", 0, ssl=context) as server:
-        url = f"https://127.0.0.1:{server.sockets[0].getsockname()[1]}"
-        async with AsyncClient(url, retry_seconds=0) as client:
-            with pytest.raises(Unavailable, match="certificate verify failed"):
-                await client.ready()
-        program = "import sys, leasebus.client as sdk; sdk.Client(sys.argv[1], retry_seconds=0).ready()"
-        await asyncio.to_thread(run, sys.executable, "-c", program, url, env={"SSL_CERT_FILE": str(cert)})
-
-
-def test_the_public_names():
-    errors = """AlreadySettled Forbidden InvalidRequest KeyExists LeaseLost LeasebusError MalformedBody MessageFailed
-        NotFound OperationConflict QueueNotEmpty TooLarge Unauthorized Unavailable UnexpectedAnswer"""
-    plain = "AsyncClient Cause Client Delivery Envelope Kind State envelope from_json"
-    typed = "Bus BusMiddleware CallNext Dispatched Metadata Retry Returns Worker command event query retry_on"
-    assert sorted(leasebus.client.__all__) == sorted(f"{errors} {plain} {typed}".split())

@@ -5,6 +5,7 @@ from leasebus.model.envelope import Envelope
 from leasebus.model.errors import (
     AlreadySettled,
     Forbidden,
+    InternalError,
     InvalidRequest,
     LeasebusError,
     LeaseLost,
@@ -41,6 +42,7 @@ __all__ = [
     "Dispatched",
     "Envelope",
     "Forbidden",
+    "InternalError",
     "InvalidRequest",
     "KeyExists",
     "Kind",

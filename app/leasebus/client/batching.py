@@ -1,21 +1,21 @@
-"""Calls that arrive while a request is in flight share the next one. There is no timer: a lone call goes at once."""
+"""Calls that arrive while a request is in flight share the next one: among tasks, or among threads."""
 
 import asyncio
-import time
-from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
-from contextvars import Context
-from copy import copy
+import threading
+from collections.abc import Callable
 from typing import Generic, NamedTuple, TypeVar
 
-from leasebus.model.errors import Unavailable
-from leasebus.model.limits import MAX_BATCH_ITEMS, MIB
+from leasebus.batching import Batcher, Run, isolating_faults
+from leasebus.model.errors import InternalError
+from leasebus.model.limits import MAX_BATCH_ITEMS
 
+from .blocking import is_nested
 from .errors import MESSAGE_REFUSALS
 
 R = TypeVar("R")
 
-_BATCH_BYTES = MIB // 2  # under the usual limit of a proxy, and large enough that more would gain nothing
+_BATCH_BYTES = 500_000  # under the usual limit of a proxy, and large enough that more would gain nothing
+_LEAST_BYTES = _BATCH_BYTES // MAX_BATCH_ITEMS  # what an item counts as, so that the number of items is bounded too
 
 
 class Item(NamedTuple):
@@ -25,67 +25,103 @@ class Item(NamedTuple):
     traceparent: str | None
     since: float
 
+    @property
+    def weight(self) -> int:
+        return max(len(self.body), _LEAST_BYTES)
 
-class Batcher(Generic[R]):
-    def __init__(self, post: Callable[[Sequence[Item]], Awaitable[Sequence[R]]], idle: Callable[[], object]) -> None:
+
+def _item_at_fault(error: Exception) -> bool:
+    return isinstance(error, (*MESSAGE_REFUSALS, InternalError))
+
+
+class TaskBatcher(Batcher[Item, R]):
+    def __init__(self, post: Run[Item, R], idle: Callable[[], object]) -> None:
         """`post` gives a result for each item. `idle` is called whenever nothing is left to post."""
-        self._post = post
+        super().__init__(post, _BATCH_BYTES, _item_at_fault)
         self._idle = idle
-        self._waiting: deque[tuple[Item, asyncio.Future[R]]] = deque()
-        self.posting: asyncio.Task[None] | None = None
 
-    def submit(self, body: bytes, traceparent: str | None = None) -> asyncio.Future[R]:
-        loop = asyncio.get_running_loop()
-        future: asyncio.Future[R] = loop.create_future()
-        self._waiting.append((Item(body, traceparent, time.monotonic()), future))
-        if self.posting is None:
-            # A request serves many callers, so it must not run under the trace of the first.
-            self.posting = loop.create_task(self._post_all(), context=Context())
-        return future
+    def share(self, item: Item) -> asyncio.Future[R]:
+        return self.submit(item, item.weight)
 
-    async def _post_all(self) -> None:
-        try:
-            while batch := self._take():
-                await self._answer(batch)
-                await asyncio.sleep(0)  # let those just answered join the next request
-        finally:
-            self.posting = None
+    async def after_batch(self, outcomes: object) -> None:
+        if self.backlog_weight:
+            await asyncio.sleep(0)  # let those just answered join the next request
+        else:
             self._idle()
 
-    def _take(self) -> list[tuple[Item, asyncio.Future[R]]]:
-        batch: list[tuple[Item, asyncio.Future[R]]] = []
-        size = 0
-        while self._waiting and len(batch) < MAX_BATCH_ITEMS:
-            item, future = self._waiting[0]
-            if batch and size + len(item.body) > _BATCH_BYTES:
-                break
-            self._waiting.popleft()
-            if not future.cancelled():
-                batch.append((item, future))
-                size += len(item.body)
+
+class _Caller(Generic[R]):
+    outcome: R | Exception
+
+    def __init__(self, item: Item) -> None:
+        self.item = item
+        self.is_answered = False
+        self.wake = threading.Lock()  # held until the caller is answered, or is first in the queue
+        self.wake.acquire()
+
+
+class ThreadBatcher(Generic[R]):
+    """It has no thread of its own: the first caller in the queue posts for those behind it.
+
+    Callers stay queued until they are answered. If the first is interrupted, the next posts their items again.
+    """
+
+    def __init__(self, post: Run[Item, R], idle: Callable[[], object]) -> None:
+        self._post = post
+        self._idle = idle
+        self._lock = threading.Lock()
+        self._queue: dict[_Caller[R], None] = {}
+
+    async def share(self, item: Item) -> R:
+        if is_nested():  # the call that it interrupted may be first in the queue, and cannot go on until this returns
+            (outcome,) = await self._post([item])
+        else:
+            outcome = await self._take_turn(_Caller(item))
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+    async def finish(self) -> None:
+        """Each caller finishes its own call."""
+
+    async def _take_turn(self, caller: _Caller[R]) -> R | Exception:
+        batch: list[_Caller[R]] = []
+        try:
+            with self._lock:
+                self._queue[caller] = None
+                is_first = len(self._queue) == 1
+            if not is_first:
+                caller.wake.acquire()
+            if not caller.is_answered:
+                batch = self._next_batch()
+                outcomes = await isolating_faults(self._post, [each.item for each in batch], _item_at_fault)
+                for each, outcome in zip(batch, outcomes, strict=True):
+                    each.outcome, each.is_answered = outcome, True
+            return caller.outcome
+        finally:
+            if batch or not caller.is_answered:
+                self._leave(caller, batch)
+
+    def _next_batch(self) -> list[_Caller[R]]:
+        batch: list[_Caller[R]] = []
+        room = _BATCH_BYTES
+        with self._lock:
+            for caller in self._queue:
+                room -= caller.item.weight
+                if batch and room < 0:
+                    break
+                batch.append(caller)
         return batch
 
-    async def _answer(self, batch: list[tuple[Item, asyncio.Future[R]]]) -> None:
-        try:
-            results = await self._post([item for item, _ in batch])
-            for (_, future), result in zip(batch, results, strict=True):
-                if not future.done():
-                    future.set_result(result)
-        except Exception as error:
-            if len(batch) > 1 and isinstance(error, MESSAGE_REFUSALS):
-                # Nothing was stored. Halving, in order, ends with each refusal answering only its own caller.
-                await self._answer(batch[: len(batch) // 2])
-                await self._answer(batch[len(batch) // 2 :])
-                return
-            for _, future in batch:
-                if not future.done():
-                    future.set_exception(_own(error))
-
-
-def _own(error: Exception) -> Exception:
-    """Callers that shared one exception would also share its traceback and notes."""
-    if not isinstance(error, Unavailable):
-        return error
-    own = copy(error)
-    own.__cause__ = error.__cause__
-    return own
+    def _leave(self, caller: _Caller[R], batch: list[_Caller[R]]) -> None:
+        with self._lock:
+            was_first = next(iter(self._queue), None) is caller
+            self._queue.pop(caller, None)
+            for each in batch:
+                if each.is_answered and each in self._queue:
+                    del self._queue[each]
+                    each.wake.release()
+            if not self._queue:
+                self._idle()
+            elif was_first:
+                next(iter(self._queue)).wake.release()

@@ -1,10 +1,17 @@
-"""The synchronous face of the SDK: each call runs its asynchronous twin on one background event loop."""
+"""The synchronous face of the SDK.
+
+Each call is written once, as a coroutine. `run` steps it on the caller's own thread, with no event loop, and the few
+places that wait see `is_blocking()` and block instead. So a sync call is plain blocking code, which gevent can patch
+and a fork can inherit.
+"""
 
 import asyncio
 import os
 import threading
-from collections.abc import Callable, Coroutine
+import time
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
+from contextvars import ContextVar
 from functools import wraps
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
@@ -15,8 +22,61 @@ R = TypeVar("R")
 
 _THREAD = "leasebus-client"
 
+_depth = ContextVar("leasebus_blocking_calls", default=0)
+
+
+def is_blocking() -> bool:
+    """Whether this code is being stepped by `run`, and so must block rather than wait on an event loop."""
+    return _depth.get() > 0
+
+
+def is_nested() -> bool:
+    """Whether this blocking call has interrupted another on its thread, as a signal handler's may."""
+    return _depth.get() > 1
+
+
+def run(function: Callable[P, Awaitable[R]], /, *args: P.args, **kwargs: P.kwargs) -> R:
+    token = _depth.set(_depth.get() + 1)
+    try:
+        steps = function(*args, **kwargs).__await__()
+        try:
+            next(steps)
+        except StopIteration as finished:
+            result: R = finished.value
+            return result
+        steps.close()
+        raise RuntimeError("A sync Leasebus call came to something that needs an event loop. Use the async call.")
+    finally:
+        _depth.reset(token)
+
+
+async def sleep(seconds: float) -> None:
+    if is_blocking():
+        time.sleep(seconds)
+    else:
+        await asyncio.sleep(seconds)
+
+
+class Blocking(Generic[A_co]):
+    """Stands for an asynchronous object."""
+
+    def __init__(self, twin: A_co) -> None:
+        self._twin = twin
+
+
+def blocking(method: Callable[Concatenate[A, P], Awaitable[R]]) -> Callable[Concatenate[Blocking[A], P], R]:
+    """A method of a `Blocking` class, with the signature and docstring of its twin's."""
+
+    @wraps(method)
+    def call(self: Blocking[A], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return run(method, self._twin, *args, **kwargs)
+
+    return call
+
 
 class _Background:
+    """An event loop for sync code that has to run handlers. Calls to the service never start it."""
+
     def __init__(self) -> None:
         self.forget()
         if hasattr(os, "register_at_fork"):  # a forked child has no such thread, and must not share its sockets
@@ -38,8 +98,12 @@ _background = _Background()
 
 
 def start(coroutine: Coroutine[Any, Any, R]) -> Future[R]:
-    """Run a coroutine in the background, in a copy of the caller's context."""
-    return asyncio.run_coroutine_threadsafe(coroutine, _background.loop())
+    """Run a coroutine on the background loop, in a copy of the caller's context."""
+    token = _depth.set(0)
+    try:
+        return asyncio.run_coroutine_threadsafe(coroutine, _background.loop())
+    finally:
+        _depth.reset(token)
 
 
 def wait_for(coroutine: Coroutine[Any, Any, R]) -> R:
@@ -50,21 +114,4 @@ def wait_for(coroutine: Coroutine[Any, Any, R]) -> R:
     try:
         return future.result()
     finally:
-        future.cancel()  # after Ctrl-C, a claim must not go on waiting
-
-
-class Blocking(Generic[A_co]):
-    """Stands for an asynchronous object."""
-
-    def __init__(self, twin: A_co) -> None:
-        self._twin = twin
-
-
-def blocking(method: Callable[Concatenate[A, P], Coroutine[Any, Any, R]]) -> Callable[Concatenate[Blocking[A], P], R]:
-    """A method of a `Blocking` class, with the signature and docstring of its twin's."""
-
-    @wraps(method)
-    def call(self: Blocking[A], /, *args: P.args, **kwargs: P.kwargs) -> R:
-        return wait_for(method(self._twin, *args, **kwargs))
-
-    return call
+        future.cancel()  # after Ctrl-C, the work must not go on

@@ -7,7 +7,7 @@ from .calls.bus import BusCalls
 from .calls.messages import MessageCalls
 from .calls.queues import QueueCalls
 from .calls.service import ServiceCalls
-from .http import RETRY_SECONDS, TIMEOUT_SECONDS
+from .target import RETRY_SECONDS, TIMEOUT_SECONDS
 
 
 class AsyncClient(MessageCalls, QueueCalls, BusCalls, ServiceCalls):
@@ -48,6 +48,7 @@ class Client(Blocking[AsyncClient]):
     retry = blocking(AsyncClient.retry)
     release = blocking(AsyncClient.release)
     extend = blocking(AsyncClient.extend)
+    settle = blocking(AsyncClient.settle)
 
     get_message = blocking(AsyncClient.get_message)
     list_messages = blocking(AsyncClient.list_messages)

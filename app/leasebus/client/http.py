@@ -1,105 +1,78 @@
 """One call to the service: repeated with the same bytes until its outcome is known."""
 
-import asyncio
+import logging
 import os
 import random
+import ssl
 import time
-import weakref
-from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
-from functools import partial
-from io import BytesIO
+from collections import deque
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache
 from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
-from urllib.request import getproxies, proxy_bypass
 
-import aiohttp
 import msgspec
-from yarl import URL
 
 from leasebus.model.errors import Unavailable, invalid
-from leasebus.model.limits import MIB
 
+from .blocking import sleep
+from .connections import Connection
 from .envelopes import encode
 from .errors import UnexpectedAnswer, refusal
+from .target import IN_PROCESS, Target
 
 T = TypeVar("T")
 
-DEFAULT_URL = "http://127.0.0.1:8470"
-TIMEOUT_SECONDS = 15
-RETRY_SECONDS = 30
+log = logging.getLogger("leasebus.client")
 
 _FIRST_PAUSE_SECONDS = 0.05
 _LONGEST_PAUSE_SECONDS = 2.0
 _SLOWEST_UPLOAD = 32_000  # bytes a second
+_IDLE_SECONDS = 30  # a firewall may forget an older connection without telling either end
+
+_NO_URL = (
+    "No URL was given, so this is the local service. Start it with `leasebus serve`, or set LEASEBUS_URL to another's "
+    f"address. To run a bus's handlers without a service, set LEASEBUS_URL={IN_PROCESS}."
+)
 
 
-@dataclass(frozen=True)
-class Target:
-    """Where the service is, and how patient to be with it."""
-
-    url: URL  # without credentials, so that it may be shown
-    authorization: str | None = field(repr=False)
-    timeout_seconds: float
-    retry_seconds: float
-
-    @classmethod
-    def of(cls, url: str | None, key: str | None, timeout_seconds: float, retry_seconds: float) -> "Target":
-        try:
-            parsed = URL(url or os.environ.get("LEASEBUS_URL") or DEFAULT_URL)
-        except ValueError:
-            parsed = URL()
-        if parsed.scheme not in ("http", "https") or not parsed.host or parsed.query_string or parsed.fragment:
-            raise invalid("", "url", f"must be the service's address, such as {DEFAULT_URL}.")
-        key = (key or os.environ.get("LEASEBUS_API_KEY", "")).strip()
-        if not key.isprintable():
-            raise invalid("", "key", "must be one line of text.")
-        authorization = f"Bearer {key}" if key else None
-        if parsed.user or parsed.password:
-            if key:
-                raise invalid("", "url", "cannot hold a user and password beside a key: they share one header.")
-            authorization = aiohttp.encode_basic_auth(parsed.user or "", parsed.password or "")
-        return cls(parsed.with_user(None), authorization, timeout_seconds, retry_seconds)
-
-    def __str__(self) -> str:
-        return str(self.url)
-
-    def proxy(self) -> str | None:
-        """As the environment says. aiohttp's `trust_env` would look on another thread for each request."""
-        proxies = getproxies()
-        proxy = proxies.get(self.url.scheme) or proxies.get("all")
-        if not proxy or proxy_bypass(self.url.raw_authority) or proxy_bypass(self.url.raw_host or ""):
-            return None
-        if "://" in proxy and not proxy.startswith(("http://", "https://")):
-            raise invalid("", "url", "is behind a proxy that is not HTTP. Set HTTPS_PROXY, HTTP_PROXY or NO_PROXY.")
-        return proxy if "://" in proxy else f"http://{proxy}"
+@cache
+def _tls_context(pid: int) -> ssl.SSLContext:
+    """One for each process, as gunicorn has gevent patch `ssl` only after the fork."""
+    return ssl.create_default_context()
 
 
-class _Connector(aiohttp.TCPConnector):
-    def __del__(self, _warnings: object = None) -> None:
-        """Closing from a forked child would take the sockets off the selector that it shares with its parent."""
+def _header(name: str, value: str | None) -> bytes:
+    return f"{name}: {value}\r\n".encode() if value else b""
 
 
 class Http:
-    """The connections of one event loop."""
+    """A pool of connections of one kind. It has no cap: waiting claims would use it up, and acks would starve."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, connection_type: type[Connection]) -> None:
         self._target = target
-        self._base = str(target).rstrip("/")
-        # Not the session's own headers, which aiohttp also gives to a proxy.
-        self._headers = {"Content-Type": "application/json"}
-        if target.authorization:
-            self._headers["Authorization"] = target.authorization
-        self._client = aiohttp.ClientSession(
-            proxy=target.proxy(),
-            # No cap on connections: waiting claims would use them up, and the acks behind them would starve.
-            connector=_Connector(limit=0, keepalive_timeout=30),
-            cookie_jar=aiohttp.DummyCookieJar(),
+        self._connection_type = connection_type
+        self._idle: deque[tuple[Connection, float]] = deque()
+        self._is_closed = False
+        self._should_advise = target.is_default
+        self._proxy = target.proxy()
+        self._prefix = target.address.prefix
+        self._headers = (
+            _header("Host", target.address.authority)
+            + _header("User-Agent", "leasebus-python")
+            + _header("Content-Type", "application/json")
+            + _header("Authorization", target.authorization)
         )
-        weakref.finalize(self, self._client.detach)  # a client need not be closed, and aiohttp would log that
+        if self._proxy and target.address.scheme == "http":
+            self._prefix = str(target)
+            self._headers += _header("Proxy-Authorization", self._proxy.credentials)
 
     async def close(self) -> None:
-        await self._client.close()
+        """A call under way closes its connection as it ends."""
+        self._is_closed = True
+        while connection := self._take_idle():
+            connection.close()
 
     async def call(
         self,
@@ -114,66 +87,99 @@ class Http:
         since: float | None = None,
     ) -> T:
         """`wait_seconds` is how long the service may hold the call, and `since` when its caller began to wait."""
-        if given := {name: value for name, value in (query or {}).items() if value is not None}:
+        if query and (given := {name: value for name, value in query.items() if value is not None}):
             path += "?" + urlencode(given, doseq=True)
-        attempt = partial(
-            self._attempt,
-            method,
-            URL(self._base + path, encoded=True),  # or an id such as ".." would be resolved
-            self._headers | {"traceparent": traceparent}
-            if traceparent and traceparent.isprintable()
-            else self._headers,
-            encode(body) if isinstance(body, msgspec.Struct) else body or b"",
-            self._target.timeout_seconds + (wait_seconds or 0),
+        body = encode(body) if isinstance(body, msgspec.Struct) else body or b""
+        request = b"%b HTTP/1.1\r\n%b%bContent-Length: %d\r\n\r\n%b" % (
+            f"{method} {self._prefix}{path}".encode(),
+            self._headers,
+            _header("traceparent", traceparent) if traceparent and traceparent.isprintable() else b"",
+            len(body),
+            body,
         )
-        content = await self._repeat(attempt, since)
+        seconds = self._target.timeout_seconds + max(wait_seconds or 0, 0) + len(body) / _SLOWEST_UPLOAD
+        content = await self._repeat(request, seconds, since)
         try:
             return msgspec.json.decode(content or b"null", type=answer)
         except msgspec.DecodeError as error:
             raise UnexpectedAnswer(f"{self._target} did not answer as Leasebus does. Check the URL.") from error
 
-    async def _repeat(self, attempt: Callable[[], Awaitable[bytes]], since: float | None) -> bytes:
+    async def _repeat(self, request: bytes, seconds: float, since: float | None) -> bytes:
         pause = _FIRST_PAUSE_SECONDS
         while True:
             try:
-                return await attempt()
-            except Unavailable:
+                return await self._attempt(request, seconds)
+            except Unavailable as error:
                 since = since or time.monotonic()
                 left = since + self._target.retry_seconds - time.monotonic()
                 if left <= 0:
                     raise
-            await asyncio.sleep(min(left, pause * random.uniform(0.5, 1)))
+                if self._should_advise and pause == _LONGEST_PAUSE_SECONDS:  # or a first try would seem to hang
+                    self._should_advise = False
+                    log.warning("Still trying. %s", error)
+            await sleep(min(left, pause * random.uniform(0.5, 1)))
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 
-    async def _attempt(self, method: str, url: URL, headers: Mapping[str, str], body: bytes, seconds: float) -> bytes:
+    async def _attempt(self, request: bytes, seconds: float) -> bytes:
         try:
-            # aiohttp's timer for reading starts once the body is written, so it would never end a stalled upload.
-            async with asyncio.timeout(seconds + len(body) / _SLOWEST_UPLOAD):
-                response = await self._client.request(
-                    method,
-                    url,
-                    headers=headers,
-                    data=BytesIO(body) if len(body) > MIB else body or None,  # it warns of larger bytes
-                    allow_redirects=False,
-                    timeout=aiohttp.ClientTimeout(connect=self._target.timeout_seconds, sock_read=seconds),
-                )
-            async with response:
-                content = await response.read()
-        except aiohttp.ClientResponseError as error:  # its own text holds a proxy's password
-            raise self._unanswered(f"{error.status} {error.message}") from None
-        except aiohttp.InvalidURL:  # likewise
-            raise invalid("", "url", "or the proxy that the environment names for it is malformed.") from None
-        except (aiohttp.ClientError, OSError) as error:
-            raise self._unanswered(str(error) or type(error).__name__) from error
-        if not 200 <= response.status < 300:
-            raise refusal(response.status, response.reason, content, str(self._target))
+            if connection := self._take_idle():
+                with suppress(ConnectionError, ssl.SSLError):  # it may have been closed while idle: no outage
+                    return await self._exchange(connection, request, seconds)
+            return await self._exchange(await self._connect(), request, seconds)
+        except OSError as error:
+            cause = "timed out" if isinstance(error, TimeoutError) else error
+            advice = _NO_URL if self._target.is_default else "Check that the service is running there."
+            raise Unavailable(
+                f"No answer from {self._target} ({cause}). {advice} A write may have happened; repeating it is safe."
+            ) from error
+
+    async def _exchange(self, connection: Connection, request: bytes, seconds: float) -> bytes:
+        try:
+            response = await connection.exchange(request, seconds)
+        except BaseException:
+            connection.close()  # which also ends the wait of a claim that was interrupted
+            raise
+        status, reason, content = response.status, response.reason, response.take_body()
+        if response.keeps_alive and not self._is_closed:
+            self._idle.append((connection, time.monotonic()))
+        else:
+            connection.close()
+        if not 200 <= status < 300:
+            raise refusal(status, reason.decode("latin-1"), content, str(self._target))
         return content
 
-    def _unanswered(self, cause: str) -> Unavailable:
-        return Unavailable(
-            f"No answer from {self._target} ({cause}). Check that the service is running there. "
-            "A write may have happened; repeating it is safe."
-        )
+    def _take_idle(self) -> Connection | None:
+        while True:
+            try:
+                connection, since = self._idle.pop()  # atomic, so threads need no lock
+            except IndexError:
+                return None
+            if time.monotonic() - since < _IDLE_SECONDS:
+                return connection
+            connection.close()
+
+    async def _connect(self) -> Connection:
+        service, seconds = self._target.address, self._target.timeout_seconds
+        first_hop = self._proxy or service
+        connection = await self._connection_type.open(first_hop.host, first_hop.port, seconds)
+        try:
+            if service.scheme == "https":
+                if self._proxy:
+                    await self._tunnel(connection, self._proxy.credentials)
+                await connection.start_tls(_tls_context(os.getpid()), service.host, seconds)
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    async def _tunnel(self, connection: Connection, credentials: str | None) -> None:
+        service = self._target.address
+        where = f"{service.authority.removesuffix(f':{service.port}')}:{service.port}"
+        headers = _header("Host", where) + _header("Proxy-Authorization", credentials)
+        request = b"CONNECT %b HTTP/1.1\r\n%b\r\n" % (where.encode(), headers)
+        response = await connection.exchange(request, self._target.timeout_seconds, head_only=True)
+        if not 200 <= response.status < 300:
+            raise ConnectionError(f"the proxy answered {response.status} {response.reason.decode('latin-1')}")
 
 
 def segment(text: str, name: str) -> str:

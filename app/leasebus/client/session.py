@@ -1,12 +1,17 @@
-"""What a client holds on each event loop: its connections, and the requests that its callers share."""
+"""What a client holds for each event loop, and for its sync calls: connections, and the requests that callers share."""
 
 import asyncio
+import os
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any, Self, TypeVar
 
-from .batching import Batcher, Item
-from .http import RETRY_SECONDS, TIMEOUT_SECONDS, Http, Target
+from .batching import Item, TaskBatcher, ThreadBatcher
+from .blocking import is_blocking
+from .connections import AsyncConnection, BlockingConnection
+from .http import Http
+from .target import RETRY_SECONDS, TIMEOUT_SECONDS, Target
 
 R = TypeVar("R")
 T = TypeVar("T")
@@ -15,16 +20,18 @@ Post = Callable[["Session", str, Sequence[Item]], Awaitable[Sequence[R]]]
 
 
 class Session(Http):
-    def __init__(self, target: Target) -> None:
-        super().__init__(target)
-        self._batchers: dict[tuple[Post[Any], str], Batcher[Any]] = {}
+    def __init__(self, target: Target, *, blocks: bool) -> None:
+        super().__init__(target, BlockingConnection if blocks else AsyncConnection)
+        self._batcher_type = ThreadBatcher if blocks else TaskBatcher
+        self._batchers: dict[tuple[Post[Any], str], TaskBatcher[Any] | ThreadBatcher[Any]] = {}
 
-    def share(self, post: Post[R], where: str, body: bytes, traceparent: str | None = None) -> asyncio.Future[R]:
+    def share(self, post: Post[R], where: str, body: bytes, traceparent: str | None = None) -> Awaitable[R]:
         """Have `post` take this body along with the others for the same place."""
         key = post, where
-        if key not in self._batchers:
-            self._batchers[key] = Batcher(partial(post, self, where), idle=partial(self._batchers.pop, key))
-        return self._batchers[key].submit(body, traceparent)
+        if (batcher := self._batchers.get(key)) is None:
+            made = self._batcher_type(partial(post, self, where), idle=partial(self._batchers.pop, key, None))
+            batcher = self._batchers.setdefault(key, made)
+        return batcher.share(Item(body, traceparent, time.monotonic()))
 
     async def post_items(self, answer: type[T], path: str, field: str | None, items: Sequence[Item]) -> T:
         """Post the items as the list `field`, or the only item as the whole body."""
@@ -40,13 +47,13 @@ class Session(Http):
         )
 
     async def close(self) -> None:
-        if posting := [batcher.posting for batcher in self._batchers.values() if batcher.posting]:
-            await asyncio.wait(posting)
+        for batcher in list(self._batchers.values()):
+            await batcher.finish()
         await super().close()
 
 
 class Connected:
-    """A connection belongs to one event loop, so a client keeps a session for each loop that uses it."""
+    """A connection belongs to one event loop, or to the sync calls of one process, so each has its own session."""
 
     def __init__(
         self,
@@ -62,7 +69,11 @@ class Connected:
         `retry_seconds`, and then raises `Unavailable`.
         """
         self._target = Target.of(url, key, timeout_seconds, retry_seconds)
-        self._sessions: dict[asyncio.AbstractEventLoop, Session] = {}
+        self._sessions: dict[asyncio.AbstractEventLoop | int, Session] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy in another process opens its own connections."""
+        return vars(self) | {"_sessions": {}}
 
     @property
     def url(self) -> str:
@@ -70,16 +81,17 @@ class Connected:
 
     @property
     def _session(self) -> Session:
-        loop = asyncio.get_running_loop()
-        if loop not in self._sessions:
-            for ended in [each for each in list(self._sessions) if each.is_closed()]:
-                self._sessions.pop(ended, None)
-            self._sessions[loop] = Session(self._target)
-        return self._sessions[loop]
+        owner = _owner()
+        if session := self._sessions.get(owner):
+            return session
+        for other in list(self._sessions):
+            if other != os.getpid() if isinstance(other, int) else other.is_closed():
+                self._sessions.pop(other, None)
+        return self._sessions.setdefault(owner, Session(self._target, blocks=is_blocking()))
 
     async def close(self) -> None:
         """Finish the sends and settlements under way, and close the connections. A later call opens new ones."""
-        if session := self._sessions.pop(asyncio.get_running_loop(), None):
+        if session := self._sessions.pop(_owner(), None):
             await session.close()
 
     async def __aenter__(self) -> Self:
@@ -87,3 +99,8 @@ class Connected:
 
     async def __aexit__(self, *exception: object) -> None:
         await self.close()
+
+
+def _owner() -> asyncio.AbstractEventLoop | int:
+    # By process id, because servers such as uWSGI fork without running Python's hooks.
+    return os.getpid() if is_blocking() else asyncio.get_running_loop()

@@ -1,6 +1,5 @@
 """What an application holds: its buses, message classes and handlers."""
 
-import os
 from collections.abc import Callable
 from typing import Any, Self, TypeVar
 
@@ -8,6 +7,7 @@ from leasebus.model.message_type import MessageTypeRequest
 
 from ..clients import AsyncClient
 from ..envelopes import to_json
+from ..target import IN_PROCESS, configured_url
 from .buses import CommandBus, EventBus, QueryBus
 from .handlers import Handlers, Middleware
 from .in_process import Scope
@@ -21,9 +21,9 @@ M = TypeVar("M", bound=Middleware)
 
 class Bus:
     def __init__(self, url: str | None = None, key: str | None = None) -> None:
-        """`url` and `key` default to `LEASEBUS_URL` and `LEASEBUS_API_KEY`.
+        """`url` and `key` default to `LEASEBUS_URL` (else the local service) and `LEASEBUS_API_KEY`.
 
-        With no URL, handlers run in this process, and nothing is durable.
+        With the URL `"in-process"`, handlers run in this process, and nothing is durable.
         """
         self.registry = Registry()
         self.handlers = Handlers(self.registry)
@@ -32,8 +32,8 @@ class Bus:
         self.events = EventBus(self.messages, self.registry)
         self.queries = QueryBus(self.messages, self.registry)
         self.sync = SyncBuses(SyncCommandBus(self.commands), SyncEventBus(self.events), SyncQueryBus(self.queries))
-        self._url, self._key = url, key
-        if url or os.environ.get("LEASEBUS_URL"):
+        self._url, self._key = None if url == IN_PROCESS else url, key
+        if configured_url(url) != IN_PROCESS:
             self.connect()
 
     def connect(self, url: str | None = None, key: str | None = None) -> AsyncClient:
@@ -58,7 +58,7 @@ class Bus:
     async def publish_types(self) -> None:
         """Register the schema of each class in the registry, so that the service refuses what does not fit."""
         if self.messages.client is None:
-            raise RuntimeError("There is no service to publish message types to. Set LEASEBUS_URL.")
+            raise RuntimeError("There is no service to publish message types to: this bus runs in process.")
         for each in self.registry:
             schema = each.schema()
             request = MessageTypeRequest(kind=each.kind, schema=to_json(schema), description=schema.get("description"))

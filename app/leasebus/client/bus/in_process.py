@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import traceback
 from collections import deque
 from concurrent.futures import Future
@@ -15,7 +16,7 @@ from leasebus.model.errors import invalid
 from leasebus.model.limits import Limits
 from leasebus.model.states import Cause, Kind
 
-from ..blocking import wait_for
+from ..blocking import is_blocking, run, wait_for
 from ..errors import MessageFailed
 from ..tracing import traced
 from .handlers import Handlers, NoHandler
@@ -32,7 +33,7 @@ class Job:
         prepare(envelope, (), _LIMITS)  # what the service would refuse must not work here
         for field in "delay_seconds", "available_at":
             if getattr(envelope, field):
-                raise invalid("", field, "needs the service: in process, nothing waits. Set LEASEBUS_URL.")
+                raise invalid("", field, "needs the service: in process, nothing waits.")
         self._handlers = handlers
         self._envelope = traced(envelope)
         self._outcome: Future[bytes | MessageFailed] = Future()  # not asyncio's: the waiter may be on another loop
@@ -47,15 +48,18 @@ class Job:
     async def result(self, timeout_seconds: float) -> bytes:
         async with Scope(nested=False):
             await self.run()
-        if not self._outcome.done():  # someone else is running it
+        if not self._outcome.done() and not is_blocking():  # someone else is running it
             await asyncio.wait_for(asyncio.shield(asyncio.wrap_future(self._outcome)), timeout_seconds)
-        outcome = self._outcome.result()
+        outcome = self._outcome.result(timeout_seconds)
         if isinstance(outcome, MessageFailed):
             raise outcome
         return outcome
 
     async def run(self) -> None:
         if self._started:
+            return
+        if is_blocking():
+            wait_for(self.run())
             return
         self._started = True
         envelope = self._envelope
@@ -79,8 +83,7 @@ class Job:
 @cache
 def _warn_once() -> None:
     log.warning(
-        "No Leasebus service is configured, so messages are handled in this process. This is not durable: "
-        "a crash or a failing handler loses them. Set LEASEBUS_URL to use the service."
+        "Leasebus messages are handled in this process. This is not durable: a crash or a failing handler loses them."
     )
 
 
@@ -92,10 +95,12 @@ class Scope:
         self._nested = nested
         self.jobs: deque[Job] = deque()
         self._open = False
+        self._pid = os.getpid()
 
     def __enter__(self) -> "Scope":
         outer = _scope.get()
-        if outer and outer._open and not self._nested:  # a task may outlive the scope that it was started in
+        # A task may outlive the scope that it was started in, and a forked child never comes to its end.
+        if outer and outer._open and outer._pid == self._pid and not self._nested:
             return outer
         self._open = True
         self._token = _scope.set(self)
@@ -104,7 +109,7 @@ class Scope:
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         try:
             if self._is_due(kind):
-                wait_for(self._run_jobs())
+                run(self._run_jobs)
         finally:
             self._close()
 

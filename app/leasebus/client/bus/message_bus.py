@@ -1,6 +1,5 @@
 """The one bus under the other three. It takes only envelopes."""
 
-import asyncio
 import time
 from dataclasses import dataclass
 from typing import Protocol
@@ -12,6 +11,7 @@ from leasebus.model.errors import Unavailable, invalid
 from leasebus.model.limits import MAX_WAIT_SECONDS
 from leasebus.model.states import Cause, Kind, State
 
+from ..blocking import sleep
 from ..clients import AsyncClient
 from ..errors import MessageFailed
 from ..tracing import traced
@@ -91,4 +91,4 @@ class _OnService:
                     f"{self.envelope.name} {self.envelope.operation_id} did not finish in {timeout_seconds:g} s. "
                     f"Check that a worker serves {', '.join(answer.queues)}."
                 )
-            await asyncio.sleep(0.1)  # a wait ends early if the service is stopping, or the message was removed
+            await sleep(0.1)  # a wait ends early if the service is stopping, or the message was removed

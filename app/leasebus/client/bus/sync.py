@@ -2,7 +2,7 @@
 
 from typing import Any, Generic, NamedTuple, TypeVar, Unpack, overload
 
-from ..blocking import Blocking, blocking, wait_for
+from ..blocking import Blocking, blocking, run
 from ..envelopes import SendOptions
 from .buses import CommandBus, Dispatched, EventBus, QueryBus
 from .messages import Returns
@@ -16,7 +16,7 @@ class SyncDispatched(Generic[R]):
         self.operation_id = twin.operation_id
 
     def result(self, timeout_seconds: float = 30) -> R:
-        return wait_for(self._twin.result(timeout_seconds))
+        return run(self._twin.result, timeout_seconds)
 
 
 class SyncCommandBus(Blocking[CommandBus]):
@@ -25,7 +25,7 @@ class SyncCommandBus(Blocking[CommandBus]):
     @overload
     def dispatch(self, command: object, **options: Unpack[SendOptions]) -> SyncDispatched[Any]: ...
     def dispatch(self, command: object, **options: Unpack[SendOptions]) -> SyncDispatched[Any]:
-        return SyncDispatched(wait_for(self._twin.dispatch(command, **options)))
+        return SyncDispatched(run(lambda: self._twin.dispatch(command, **options)))
 
 
 class SyncEventBus(Blocking[EventBus]):
@@ -38,7 +38,7 @@ class SyncQueryBus(Blocking[QueryBus]):
     @overload
     def execute(self, query: object, *, timeout_seconds: float = 30, **options: Unpack[SendOptions]) -> Any: ...
     def execute(self, query: object, *, timeout_seconds: float = 30, **options: Unpack[SendOptions]) -> Any:
-        return wait_for(self._twin.execute(query, timeout_seconds=timeout_seconds, **options))
+        return run(lambda: self._twin.execute(query, timeout_seconds=timeout_seconds, **options))
 
 
 class SyncBuses(NamedTuple):

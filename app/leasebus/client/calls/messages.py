@@ -1,7 +1,7 @@
 """Sending, claiming and settling."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -112,8 +112,15 @@ class MessageCalls(Connected):
         assert settled.lease_expires_at
         return settled.lease_expires_at
 
+    def settle(self, item: SettleItem) -> Awaitable[SettledItem]:
+        """Any of the actions above. A refusal of the item is in the answer's `code`, and is not raised.
+
+        In async code this returns a future, so the item goes out whether or not it is awaited.
+        """
+        return self._session.share(_post_settlements, "/receipts/batch", encode(item), current_traceparent())
+
     async def _settle(self, item: SettleItem) -> SettledItem:
-        settled = await self._session.share(_post_settlements, "/receipts/batch", encode(item), current_traceparent())
+        settled = await self.settle(item)
         if settled.code:
             detail, field = (_PLACE_IN_BATCH.sub("", text or "", 1) for text in (settled.detail, settled.field))
             raise coded(settled.code, detail, field)

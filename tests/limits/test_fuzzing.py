@@ -4,6 +4,7 @@ import asyncio
 import json
 from codecs import BOM_UTF8
 from random import Random
+from unittest.mock import patch
 from urllib.parse import quote, urlencode
 
 import hypothesis
@@ -11,7 +12,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from leasebus.api.body import BodyReader, Disconnected
+from leasebus.api import body
+from leasebus.api.body import BodyReader
 from leasebus.api.call import Call
 from leasebus.api.routes import ROUTES
 from leasebus.model.errors import MalformedBody, TooLarge
@@ -68,22 +70,27 @@ def test_a_body_is_read_alike_however_it_arrives(pieces, chunked, hangs_up):
         return events.pop(0)
 
     header = (b"transfer-encoding", b"chunked") if chunked else (b"content-length", b"%d" % len(whole))
-    reader, call = BodyReader(limit), Call({"headers": [header]}, receive, None)
-    free = reader._free
+    with patch.object(body, "_ALLOWANCE", 0):  # which leaves room for two of the largest bodies
+        reader = BodyReader(limit)
+    call = Call({"headers": [header]}, receive, None)
     try:
         outcome = asyncio.run(reader.read(call))
-    except (TooLarge, MalformedBody, Disconnected) as error:
-        outcome = type(error)
+    except (TooLarge, MalformedBody) as error:
+        outcome = error
     reader.release(call)
 
-    if len(whole) > limit or hangs_up:
-        assert outcome is (TooLarge if len(whole) > limit else Disconnected)
-    elif whole.decode(errors="ignore").encode() != whole:
-        assert outcome is MalformedBody
+    if len(whole) > limit:
+        assert isinstance(outcome, TooLarge)
+    elif hangs_up or whole.decode(errors="ignore").encode() != whole:
+        assert isinstance(outcome, MalformedBody)
+        assert ("closed" if hangs_up else "UTF-8") in outcome.detail
     else:
         text = whole.decode("utf-8-sig").encode()
         assert outcome == (text if text.strip() else b"{}")
-    assert reader._free == free
+    for _ in range(2):  # all the room is free again
+        events[:] = [{"type": "http.request", "body": b"a" * limit}]
+        largest = Call({"headers": [(b"content-length", b"%d" % limit)]}, receive, None)
+        assert len(asyncio.run(reader.read(largest))) == limit
 
 
 ODD_TEXT = [

@@ -56,7 +56,7 @@ def test_every_error_is_described_as_a_problem(document, operations):
                     response = document["components"]["responses"][response["$ref"].rpartition("/")[2]]
                 assert list(response["content"]) == ["application/problem+json"], operation["operationId"]
 
-    assert statuses >= {400, 401, 403, 404, 409, 413, 422, 503}
+    assert statuses >= {400, 401, 403, 404, 409, 413, 422, 500, 503}
 
 
 def test_nothing_in_it_is_known_to_trip_generators(document):

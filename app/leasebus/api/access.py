@@ -4,6 +4,9 @@ import asyncio
 import re
 from collections.abc import Callable, Mapping, Sequence
 from enum import StrEnum
+from functools import lru_cache
+
+from starlette.types import Scope
 
 from leasebus.model.errors import Forbidden, StartupError, Unauthorized
 from leasebus.model.keys import Grant, KeyAction
@@ -13,7 +16,8 @@ from leasebus.queues import Queues
 from .keyring import KEY_SHAPE, KeyRecord, Keyring, digest
 
 _LOOPBACK = r"(localhost\.?|127(\.\d{1,3}){3}|\[::1\])"
-_LOOPBACK_HOST = re.compile(rf"{_LOOPBACK}(:\d+)?".encode(), re.IGNORECASE)
+_is_loopback_host = lru_cache(8)(re.compile(rf"{_LOOPBACK}(:\d+)?".encode(), re.IGNORECASE).fullmatch)
+_LOOPBACK_CLIENTS = "127.", "::ffff:127."
 _FORWARDING = frozenset(
     {b"forwarded", b"x-forwarded-for", b"x-forwarded-host", b"x-forwarded-proto", b"x-real-ip", b"via"}
 )
@@ -79,10 +83,13 @@ def _any_matches(matchers: Sequence[Callable[[str], bool]], text: str) -> bool:
 
 def check_exposure(host: str, admin_key: str | None) -> None:
     """Refuse to start where a stranger could get in."""
-    if not admin_key:
-        if not re.fullmatch(_LOOPBACK, f"[{host}]" if ":" in host else host, re.IGNORECASE):
-            raise StartupError(f"Without a key, Leasebus listens on loopback only, and {host} is not that. {_REMEDY}")
-    elif not _ADMIN_KEY.fullmatch(admin_key):  # on loopback too, where a key usually means a proxy in front
+    if not admin_key and not re.fullmatch(_LOOPBACK, f"[{host}]" if ":" in host else host, re.IGNORECASE):
+        raise StartupError(f"Without a key, Leasebus listens on loopback only, and {host} is not that. {_REMEDY}")
+    check_admin_key(admin_key)
+
+
+def check_admin_key(admin_key: str | None) -> None:
+    if admin_key and not _ADMIN_KEY.fullmatch(admin_key):  # on loopback too, where a key usually means a proxy
         raise StartupError(
             "LEASEBUS_ADMIN_KEY must be at least 16 characters of ASCII without spaces, and should be random. "
             "Make one with `openssl rand -hex 32`."
@@ -103,9 +110,9 @@ class Access:
         # By header, to save hashing it again. Python hashes bytes under a secret, so this lookup tells nothing either.
         self._seen: dict[bytes, Caller] = {}
 
-    async def authenticate(self, headers: Mapping[bytes, bytes], need: Need) -> Caller:
+    async def authenticate(self, scope: Scope, headers: Mapping[bytes, bytes], need: Need) -> Caller:
         if self.keyless:
-            _check_local(headers)
+            _check_local(scope, headers)
             return self._admin
         if need is Need.NOTHING:
             return self._admin
@@ -137,12 +144,16 @@ def _bearer(header: bytes) -> bytes:
     return key.strip() if scheme.lower() == b"bearer" else b""
 
 
-def _check_local(headers: Mapping[bytes, bytes]) -> None:
-    """Keeps out web pages, which can reach loopback directly or by rebinding a name, and proxies."""
+def _check_local(scope: Scope, headers: Mapping[bytes, bytes]) -> None:
+    """Keeps out other machines, proxies, and web pages, which can reach loopback directly or by rebinding a name."""
+    # A Unix socket gives no address, and usually has a proxy in front.
+    address = client[0] if (client := scope.get("client")) else "unknown"
+    if not (address.startswith(_LOOPBACK_CLIENTS) or address == "::1"):
+        raise Forbidden(f"Without a key, Leasebus answers only loopback clients, and this one is {address}. {_REMEDY}")
     host = headers.get(b"host", b"")
-    if not _LOOPBACK_HOST.fullmatch(host):
+    if not _is_loopback_host(host):
         raise Forbidden(f"Without a key, Leasebus answers only to localhost. {_REMEDY}")
-    if b"origin" in headers and headers[b"origin"].lower() != b"http://" + host.lower():
+    if b"origin" in headers and headers[b"origin"].lower() != b"%b://%b" % (scope["scheme"].encode(), host.lower()):
         raise Forbidden(f"Without a key, Leasebus refuses requests from other sites' pages. {_REMEDY}")
     if not _FORWARDING.isdisjoint(headers):
         raise Forbidden(f"Without a key, Leasebus refuses requests that came through a proxy. {_REMEDY}")

@@ -3,18 +3,23 @@
 import asyncio
 from codecs import BOM_UTF8
 
+from starlette.exceptions import HTTPException
+from starlette.types import Message
+
 from leasebus.model.errors import MalformedBody, TooLarge, Unavailable
 from leasebus.model.limits import KIB, MIB
 
 from .call import Call
-from .connection import STALL_SECONDS, TOO_SLOW
+
+STALL_SECONDS = 30
+TOO_SLOW = "The request arrived too slowly, or stopped. Send it again."
 
 _SMALL = 64 * KIB  # such a body is never refused for want of memory
 _ALLOWANCE = 128 * MIB
-
-
-class Disconnected(Exception):
-    """The client left before its body was complete."""
+_DROPPED = (
+    "The server in front of Leasebus dropped the body, as uvicorn does when a request offers to upgrade to HTTP/2. "
+    "Have the client use HTTP/1.1, or run uvicorn with `--http h11`."
+)
 
 
 class BodyReader:
@@ -28,15 +33,21 @@ class BodyReader:
         """UTF-8 without a BOM, and `{}` if there is nothing."""
         declared = int(call.headers.get(b"content-length", b"")[-20:] or 0)  # the parser allows any leading zeros
         self._check_size(declared)
-        if declared > _SMALL or b"transfer-encoding" in call.headers:
-            self._check_room(declared)
-            body = await self._read_rest(call, b"")
-        else:
-            message = await call.receive()  # it has usually arrived; if it never does, the connection gives up
-            if message["type"] != "http.request":
-                raise Disconnected
-            body = await self._read_rest(call, message["body"]) if message["more_body"] else message["body"]
+        chunked = b"transfer-encoding" in call.headers
+        try:
+            if declared > _SMALL or chunked:
+                self._check_room(declared)
+                body = await self._read_rest(call, b"")
+            else:
+                message = await call.receive()  # it has usually arrived, so spare it a timer
+                body = _piece(message)
+                if message.get("more_body"):
+                    body = await self._read_rest(call, body)
+        except HTTPException as error:  # how an application around this one enforces its own limit
+            raise (TooLarge if error.status_code == 413 else MalformedBody)(str(error.detail)) from None
         self._check_size(len(body))
+        if not body and (declared or (chunked and b"upgrade" in call.headers)):
+            raise MalformedBody(_DROPPED)  # taken for `{}`, an ack would succeed without what it sends
 
         if not body.isascii():
             try:
@@ -50,6 +61,7 @@ class BodyReader:
 
     def release(self, call: Call) -> None:
         self._free += call.held_bytes
+        call.held_bytes = 0
 
     async def _read_rest(self, call: Call, first: bytes) -> bytes:
         chunks, size = [first], len(first)
@@ -58,14 +70,12 @@ class BodyReader:
             async with asyncio.timeout(STALL_SECONDS) as deadline:
                 while True:
                     message = await call.receive()
-                    if message["type"] != "http.request":
-                        raise Disconnected
-                    chunks.append(message["body"])
+                    chunks.append(_piece(message))
                     size += len(chunks[-1])
                     self._check_size(size)
                     if size > max(_SMALL, call.held_bytes):
                         self._hold(call, size)
-                    if not message["more_body"]:
+                    if not message.get("more_body"):
                         return b"".join(chunks)
                     now = asyncio.get_running_loop().time()
                     deadline.reschedule(min((deadline.when() or now) + len(chunks[-1]) / _SMALL, now + STALL_SECONDS))
@@ -85,3 +95,10 @@ class BodyReader:
         self._check_room(size - call.held_bytes)
         self._free -= size - call.held_bytes
         call.held_bytes = size
+
+
+def _piece(message: Message) -> bytes:
+    if message["type"] != "http.request":
+        raise MalformedBody("The connection closed before the body was complete.")
+    piece: bytes = message.get("body", b"")
+    return piece

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
+from urllib.parse import quote
 
 import msgspec
 from starlette.types import Receive, Scope
@@ -18,6 +19,7 @@ from .access import Access, Caller
 from .metrics import Metrics
 
 JSON = b"application/json"
+UNEXPECTED = "The call failed unexpectedly, from a fault in the service. Its log has the cause."
 encode = msgspec.json.Encoder().encode
 
 
@@ -38,7 +40,7 @@ class Reply(msgspec.Struct, gc=False):
     status: int
     body: bytes = b""
     content_type: bytes = JSON
-    headers: Sequence[tuple[bytes, bytes]] = ()  # written as they are, so a user's text must be percent-encoded
+    headers: Sequence[tuple[bytes, bytes]] = ()  # a user's text must be percent-encoded
 
     @classmethod
     def refusing(cls, error: LeasebusError) -> "Reply":
@@ -48,6 +50,17 @@ class Reply(msgspec.Struct, gc=False):
         elif isinstance(error, Unauthorized):
             headers.append((b"www-authenticate", b"Bearer"))
         return cls(error.status, encode(Problem.of(error)), b"application/problem+json", headers)
+
+    def all_headers(self, prefix: str = "") -> list[tuple[bytes, bytes]]:
+        """`prefix` is the path that the application is served under, which a `location` gains."""
+        headers = []
+        if self.status != 204:
+            headers = [(b"content-type", self.content_type), (b"content-length", b"%d" % len(self.body))]
+        for name, value in self.headers:
+            if prefix and name == b"location":
+                value = quote(prefix.rstrip("/")).encode() + value
+            headers.append((name, value))
+        return headers
 
 
 class Call:

@@ -1,43 +1,86 @@
-"""One client's connection: uvicorn's protocol, with limits on what a client can hold, and one packet per answer."""
+"""How `leasebus serve` runs uvicorn: with limits on what a client can hold, and one packet for a small answer.
+
+uvicorn has no public hooks for these, so this module, and no other, builds on its internals. pyproject.toml bounds
+its version, and tests/limits/test_connections.py covers each override. The application works without any of it.
+"""
 
 import asyncio
-import time
-from collections.abc import Callable
-from email.utils import formatdate
-from functools import lru_cache, partial
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, ClassVar, cast
 
 import httptools
+import uvicorn
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
 from leasebus.model.errors import LeasebusError, MalformedBody, TooLarge
 from leasebus.model.limits import KIB, MIB
 
+from .body import STALL_SECONDS, TOO_SLOW
 from .call import Reply
-
-STALL_SECONDS = 30
-TOO_SLOW = "The request arrived too slowly, or stopped. Send it again."
 
 _MAX_HEAD = 128 * KIB
 _MAX_HEADERS = 200
 _MAX_PIPELINED = 100
 _MAX_UNSENT = 128 * MIB  # over all connections
 _JOIN_BELOW = 256 * KIB
+_CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"  # the client sends its body only once it has this
 
 
-class _Closing:
-    """The transport as uvicorn sees it, so that it closes by our rules."""
+class Server(uvicorn.Server):
+    """Leaves signals to its caller, which sets `leaving` to stop it."""
+
+    def __init__(self, config: uvicorn.Config) -> None:
+        super().__init__(config)
+        self.listening = asyncio.Event()
+        self.leaving = asyncio.Event()
+
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield
+
+    async def main_loop(self) -> None:
+        """uvicorn's own wakes ten times a second. The `Date` header needs only one."""
+        self.listening.set()
+        while not self.leaving.is_set():
+            await self.on_tick(0)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(1):
+                    await self.leaving.wait()
+
+
+class _Transport:
+    """The transport as uvicorn sees it. It closes by our rules, and sends an answer's head along with its body."""
 
     def __init__(self, transport: asyncio.Transport, close: Callable[[], None]) -> None:
         self._transport = transport
-        self.close = close
+        self._close = close
+        self._head = b""
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._transport, name)
 
     def write(self, data: bytes) -> None:
-        if not self._transport.is_closing():  # uvloop would raise, and uvicorn hears of an abort only later
-            self._transport.write(data)
+        """uvicorn writes the two apart, and a second system call and packet are much of a small request's cost."""
+        if head := self._head:
+            self._head = b""
+        elif data.startswith(b"HTTP/1.1 ") and data != _CONTINUE:
+            self._head = data
+            return
+        if self._transport.is_closing():  # uvloop would raise, and uvicorn hears of an abort only later
+            return
+        if len(data) < _JOIN_BELOW:
+            self._transport.write(head + data)
+        else:
+            self._transport.writelines((head, data))
+
+    def flush(self) -> None:
+        if self._head:
+            self.write(b"")
+
+    def close(self) -> None:
+        self.flush()
+        self._close()
 
 
 class _StopParsing(Exception):
@@ -48,7 +91,7 @@ class Connection(HttpToolsProtocol):
     _congested: ClassVar[dict["Connection", None]] = {}  # those with unsent answers, longest first
 
     _head_bytes = 0  # read since the last whole head or piece of body; a chunked body's trailers count too
-    _deaf = False  # nothing more that arrives will be served
+    _ignoring_input = False  # the connection is closing, and serves no further request
     _ahead: RequestResponseCycle | None = None  # the request being served, if others are pipelined behind it
     _used = True  # since the last check for idleness
     _read_timer: asyncio.TimerHandle | None = None
@@ -56,11 +99,12 @@ class Connection(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         self._socket = transport
-        super().connection_made(cast(asyncio.Transport, _Closing(transport, self._close)))
+        self._output = _Transport(transport, self._close)
+        super().connection_made(cast(asyncio.Transport, self._output))
         self._close_if_idle()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._deaf = True
+        self._ignoring_input = True
         self._stop_read_timer()
         self._end_congestion()
         self._idle_timer.cancel()
@@ -70,7 +114,7 @@ class Connection(HttpToolsProtocol):
     # Reading
 
     def data_received(self, data: bytes) -> None:
-        if self._deaf:
+        if self._ignoring_input:
             return
         self._used = True
         self._head_bytes += len(data)
@@ -79,7 +123,7 @@ class Connection(HttpToolsProtocol):
             if self._head_bytes:
                 self._check_head(self._head_bytes)
         except (httptools.HttpParserError, _StopParsing):
-            if not self._deaf:
+            if not self._ignoring_input:
                 self._refuse(MalformedBody("The request is not valid HTTP/1.1, or its URL is over 64 KiB."))
             return
 
@@ -115,8 +159,8 @@ class Connection(HttpToolsProtocol):
 
     def on_headers_complete(self) -> None:
         # The last read may have held a body as well, so a large count calls for a true one.
-        large = self._head_bytes > _MAX_HEAD
-        self._check_head(len(self.url) + sum(len(name) + len(value) for name, value in self.headers) if large else 0)
+        if self._head_bytes > _MAX_HEAD or len(self.headers) > _MAX_HEADERS:
+            self._check_head(len(self.url) + sum(len(name) + len(value) for name, value in self.headers))
         self._head_bytes = 0
         if (last := self.cycle) and not last.response_complete:
             if not self.pipeline:
@@ -125,7 +169,7 @@ class Connection(HttpToolsProtocol):
                 # uvicorn would read on after every answer, and queue without limit. Told that the connection
                 # is closing, a client sends the rest again on another.
                 last.keep_alive = False
-                self._deaf = True
+                self._ignoring_input = True
                 self._stop_read_timer()
                 raise _StopParsing
         super().on_headers_complete()
@@ -149,7 +193,7 @@ class Connection(HttpToolsProtocol):
 
     def _stalled(self) -> None:
         cycle = self.cycle
-        if self._deaf:
+        if self._ignoring_input:
             self._socket.close()
         elif self.pipeline or self.flow.read_paused:  # it is we who are not reading
             self._start_read_timer()
@@ -166,7 +210,9 @@ class Connection(HttpToolsProtocol):
         in_body = cycle is not None and cycle.more_body and cycle.scope is self.scope
         if not self.pipeline and (not cycle.response_started if in_body else cycle is None or cycle.response_complete):
             reply = Reply.refusing(error)
-            self.transport.write(_head(reply, keep_alive=False) + reply.body)
+            headers = [*self.server_state.default_headers, *reply.all_headers(), (b"connection", b"close")]
+            self._output.write(STATUS_LINE[reply.status] + b"".join(b"%b: %b\r\n" % each for each in headers) + b"\r\n")
+            self._output.write(reply.body)
         _disconnect(self._ahead)
         _disconnect(cycle)
         self.pipeline.clear()
@@ -175,8 +221,8 @@ class Connection(HttpToolsProtocol):
 
     def _close(self) -> None:
         cycle = self.cycle
-        unread = cycle and cycle.response_complete and not cycle.keep_alive and (cycle.more_body or self._deaf)
-        if unread and not self._socket.is_closing():
+        after_last_answer = cycle and cycle.response_complete and not cycle.keep_alive
+        if after_last_answer and (cycle.more_body or self._ignoring_input) and not self._socket.is_closing():
             self.cycle = None  # type: ignore[assignment]
             self._linger()
         else:
@@ -191,7 +237,7 @@ class Connection(HttpToolsProtocol):
 
     def _linger(self) -> None:
         """Closing with input unread resets the connection, and a client that is still writing loses its answer."""
-        self._deaf = True
+        self._ignoring_input = True
         self._stop_read_timer()
         if not self._socket.is_closing():
             self._socket.write_eof()
@@ -200,30 +246,8 @@ class Connection(HttpToolsProtocol):
 
     # Writing
 
-    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
-        cycle.scope["answer"] = partial(self._answer, cycle)  # type: ignore[typeddict-unknown-key]
-        super()._start_asgi_task(cycle, app)
-
-    async def _answer(self, cycle: RequestResponseCycle, reply: Reply) -> None:
-        """A whole answer in one write. ASGI's two messages and two writes cost a quarter of a small request."""
-        if self.flow.write_paused and not cycle.disconnected:
-            await self.flow.drain()
-        if cycle.disconnected or self._socket.is_closing():
-            cycle.disconnected = True
-            return
-        head = _head(reply, keep_alive=cycle.keep_alive)
-        body = b"" if cycle.scope["method"] == "HEAD" else reply.body
-        if len(body) < _JOIN_BELOW:
-            self._socket.write(head + body)
-        else:
-            self._socket.writelines((head, body))
-        cycle.response_started = cycle.response_complete = True
-        cycle.message_event.set()
-        if not cycle.keep_alive:
-            self._close()
-        self.on_response_complete()
-
     def on_response_complete(self) -> None:
+        self._output.flush()  # an answer to HEAD has no body to go with
         self._used = True
         if self.pipeline:
             self._ahead = self.pipeline[-1][0]
@@ -259,20 +283,6 @@ class Connection(HttpToolsProtocol):
         self._congested.pop(self, None)
         if self._send_timer:
             self._send_timer.cancel()
-
-
-def _head(reply: Reply, *, keep_alive: bool) -> bytes:
-    head = STATUS_LINE[reply.status] + _date(int(time.time()))
-    if reply.status != 204:
-        head += b"content-type: %b\r\ncontent-length: %d\r\n" % (reply.content_type, len(reply.body))
-    for header in reply.headers:
-        head += b"%b: %b\r\n" % header
-    return head + (b"\r\n" if keep_alive else b"connection: close\r\n\r\n")
-
-
-@lru_cache(maxsize=1)
-def _date(second: int) -> bytes:
-    return b"date: %b\r\n" % formatdate(second, usegmt=True).encode()
 
 
 def _disconnect(cycle: RequestResponseCycle | None) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 from fastapi.openapi.utils import get_openapi
+from starlette.routing import BaseRoute
 
 from leasebus.model import errors
 from leasebus.model.dispatch import Dispatched
@@ -42,16 +43,21 @@ _LOCATION = {"Location": {"description": "The path at which to read the message.
 _RETRY_AFTER = {"Retry-After": {"description": "Seconds to wait.", "schema": {"type": "integer"}}}
 
 
-def document(routes: Sequence[LeanRoute]) -> dict[str, Any]:
+def document(routes: Sequence[LeanRoute], others: Sequence[BaseRoute] = ()) -> dict[str, Any]:
+    """`others` are FastAPI's own routes, which a user may have added to the application."""
     types = list(dict.fromkeys([Problem, *(type for route in routes for type in _types(route))]))
     generated, components = msgspec.json.schema_components(types, ref_template=_REF)
     schemas = dict(zip(types, map(_plain, generated), strict=True))
     components = {_RENAMED.get(name, name): _plain(schema) for name, schema in components.items()}
     refusals: dict[str, Any] = {}
 
-    spec = get_openapi(title="Leasebus", version=version("leasebus"), description=_DESCRIPTION, routes=routes)
+    spec = get_openapi(title="Leasebus", version=version("leasebus"), description=_DESCRIPTION, routes=others)
     for route in routes:
-        operation = spec["paths"][route.path][route.method.lower()]
+        operation: dict[str, Any] = {"tags": [route.tag], "summary": route.summary}
+        if route.description:
+            operation["description"] = route.description
+        operation |= {"operationId": route.operation_id, "responses": {}}
+        spec["paths"].setdefault(route.path, {})[route.method.lower()] = operation
         if parameters := _parameters(route, schemas, components):
             operation["parameters"] = parameters
         if route.body_type:
@@ -71,13 +77,11 @@ def document(routes: Sequence[LeanRoute]) -> dict[str, Any]:
         if route.query_type:
             components.pop(route.query_type.__name__, None)
     bearer = {"type": "http", "scheme": "bearer", "description": "Needed once LEASEBUS_ADMIN_KEY is set."}
-    spec["components"] = {
-        "schemas": dict(sorted(components.items())),
-        "responses": dict(sorted(refusals.items())),
-        "securitySchemes": {"key": bearer},
-    }
+    ours = {"schemas": components, "responses": refusals, "securitySchemes": {"key": bearer}}
+    theirs = spec.get("components", {})
+    spec["components"] = {kind: dict(sorted((theirs.get(kind, {}) | named).items())) for kind, named in ours.items()}
     spec["security"] = [{"key": []}]
-    subjects = {route.tags[0]: inspect.getdoc(inspect.getmodule(route.handler)) for route in routes}
+    subjects = {route.tag: inspect.getdoc(inspect.getmodule(route.handler)) for route in routes}
     spec["tags"] = [{"name": tag, "description": description} for tag, description in subjects.items()]
     return spec
 
@@ -88,7 +92,7 @@ def _types(route: LeanRoute) -> Iterator[Any]:
 
 
 def _parameters(route: LeanRoute, schemas: dict[Any, Any], components: dict[str, Any]) -> list[dict[str, Any]]:
-    found = [(name, "path", schemas[route.hints[name]]) for name in route.param_convertors]
+    found = [(name, "path", schemas[route.hints[name]]) for name in route.parameters]
     if route.query_type:
         for name, schema in components[route.query_type.__name__]["properties"].items():
             found.append((name, "query", schema | {"maxItems": _ITEMS_IN_A_URL} if "items" in schema else schema))
@@ -128,7 +132,7 @@ def _refusals(route: LeanRoute, problem: dict[str, Any]) -> Iterator[tuple[int, 
 
 
 def _errors(route: LeanRoute) -> Iterator[type[LeasebusError]]:
-    yield from (errors.Forbidden, errors.Unavailable)
+    yield from (errors.Forbidden, errors.InternalError, errors.Unavailable)
     yield from route.errors
     if route.need is not Need.NOTHING:
         yield from (errors.Unauthorized, errors.InvalidRequest)

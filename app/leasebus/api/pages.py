@@ -1,6 +1,6 @@
-"""What anyone may fetch: the dashboard's files, the OpenAPI document, and the page that shows it."""
+"""The FastAPI application, with what anyone may fetch: the dashboard's files, the OpenAPI document and `/docs`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -8,11 +8,11 @@ from fastapi import FastAPI, Request, Response
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 from starlette.staticfiles import StaticFiles
-from starlette.types import Scope
+from starlette.types import Lifespan, Scope
 
-from leasebus.model.errors import MethodNotAllowed, NotFound
+from leasebus.model.errors import InternalError, LeasebusError, MethodNotAllowed, NotFound
 
-from .call import Reply
+from .call import UNEXPECTED, Reply
 from .openapi import document
 from .route import LeanRoute
 
@@ -39,24 +39,38 @@ class _Dashboard(StaticFiles):
         return await self.get_response("index.html", request.scope)
 
 
-def create_pages(routes: Sequence[LeanRoute]) -> FastAPI:
+def create_pages(routes: Sequence[LeanRoute], lifespan: Lifespan[FastAPI]) -> FastAPI:
     pages = FastAPIOffline(
         title="Leasebus",
+        lifespan=lifespan,
         redoc_url=None,
         static_url="/docs/static",
         swagger_ui_parameters={"validatorUrl": None},
-        exception_handlers={HTTPException: _refuse},
-        # FastAPI's own telemetry would record the paths that reach it, and a mistyped one may hold a receipt.
+        exception_handlers={404: _not_found, 405: _wrong_method, Exception: _failed},
+        # FastAPI's own telemetry would record paths, which may hold a receipt.
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
-    pages.openapi = cache(lambda: document(routes))  # type: ignore[method-assign]
+    pages.openapi = cache(lambda: document(routes, pages.routes))  # type: ignore[method-assign]
     dashboard = _Dashboard(directory=Path(__file__).with_name("dashboard"))
     pages.add_route("/", dashboard.index)
     pages.mount("/dashboard", dashboard)
     return pages
 
 
-async def _refuse(request: Request, error: HTTPException) -> Response:
-    missing = NotFound("There is no such path. /docs lists them; an id in a path must be percent-encoded.")
-    reply = Reply.refusing(MethodNotAllowed("This path takes only GET.") if error.status_code == 405 else missing)
-    return Response(reply.body, reply.status, error.headers, reply.content_type.decode())
+async def _not_found(request: Request, error: HTTPException) -> Response:
+    return _problem(NotFound("There is no such path. /docs lists them; an id in a path must be percent-encoded."))
+
+
+async def _wrong_method(request: Request, error: HTTPException) -> Response:
+    allowed = (error.headers or {}).get("Allow", "GET, HEAD")
+    return _problem(MethodNotAllowed(f"This path takes only {allowed}."), {"allow": allowed})
+
+
+async def _failed(request: Request, error: Exception) -> Response:
+    """For a fault in a page or in middleware. Starlette then raises it again, for the server to log."""
+    return _problem(InternalError(UNEXPECTED))
+
+
+def _problem(error: LeasebusError, headers: Mapping[str, str] | None = None) -> Response:
+    reply = Reply.refusing(error)
+    return Response(reply.body, reply.status, headers, reply.content_type.decode())

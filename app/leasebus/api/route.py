@@ -1,4 +1,4 @@
-"""A FastAPI route that skips the per-request machinery which we do not use.
+"""How an endpoint is declared.
 
 An endpoint takes the `Call`, then its path parameters by name, and optionally `query` and `body`, each a
 struct. Their annotations decode the request and describe it in the OpenAPI document. An endpoint that waits after
@@ -10,7 +10,6 @@ from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 from urllib.parse import parse_qsl
 
 import msgspec
-from fastapi.routing import APIRoute
 
 from leasebus.model import raw_json
 from leasebus.model.errors import InvalidRequest, LeasebusError, invalid
@@ -22,7 +21,9 @@ from .call import Call
 Endpoint = TypeVar("Endpoint", bound=Callable[..., Awaitable[Any]])
 
 
-class LeanRoute(APIRoute):
+class LeanRoute:
+    """An endpoint, with what the gateway needs to call it and the OpenAPI document to describe it."""
+
     def __init__(
         self,
         method: str,
@@ -37,17 +38,13 @@ class LeanRoute(APIRoute):
     ) -> None:
         summary, _, description = (handler.__doc__ or "").partition("\n")
         first, *rest = handler.__name__.split("_")
-        super().__init__(
-            path,
-            lambda: None,  # FastAPI gets no parameters to resolve
-            methods=[method],
-            name=handler.__name__,
-            operation_id=first + "".join(word.title() for word in rest),
-            summary=summary.rstrip("."),
-            description=" ".join(description.split()),
-            tags=[tag],
-        )
+        self.operation_id = first + "".join(word.title() for word in rest)
+        self.summary = summary.rstrip(".")
+        self.description = " ".join(description.split())
+        self.tag = tag
         self.method = method
+        self.path = self.path_format = path  # Starlette's routes have both, and middleware reads either
+        self.parameters = [part.strip("{}") for part in path.split("/") if part.startswith("{")]
         self.handler = handler
         self.need = need
         self.errors = list(errors)

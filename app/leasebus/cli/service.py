@@ -33,7 +33,7 @@ def migrate(database_url: DatabaseUrl = None, config: ConfigFile = None) -> None
     """Create or upgrade the tables, and do nothing else."""
     import asyncio
 
-    from leasebus.server import migrated
+    from leasebus.service import migrated
     from leasebus.settings import load_settings
 
     async def run() -> None:

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 import msgspec
-from fastapi.routing import APIRoute
 
 from leasebus.model.transport import TransportHealth
 from leasebus.store.changes import Changes
@@ -32,8 +31,8 @@ class Counters(msgspec.Struct):
         for key, count in changes.tally.items():
             events[key] = events.get(key, 0) + count
 
-    def on_answer(self, route: APIRoute, status: int, seconds: float) -> None:
-        _observe(self.request_seconds, (route.operation_id or "", str(status)), SECONDS, seconds)
+    def on_answer(self, operation: str, status: int, seconds: float) -> None:
+        _observe(self.request_seconds, (operation, str(status)), SECONDS, seconds)
 
     def on_commit(self, operation: str, requests: int, seconds: float) -> None:
         _observe(self.commit_seconds, (operation,), SECONDS, seconds)

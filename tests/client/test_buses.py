@@ -44,12 +44,12 @@ async def test_an_event_reaches_each_handler_with_the_ids_of_its_chain(bus):
 
     @bus.handler
     def adopt(command: Adopt):
-        bus.sync.events.publish(Adopted(1), operation_id="second")
+        bus.sync.events.publish(Adopted(1))
 
     @bus.handler
     async def announce(event: Adopted):
         if event.pet_id == 1:
-            await bus.events.publish(Adopted(2), operation_id="third")
+            await bus.events.publish(Adopted(2))
 
     @bus.handler
     async def record(event: Adopted, metadata: Metadata):
@@ -58,7 +58,8 @@ async def test_an_event_reaches_each_handler_with_the_ids_of_its_chain(bus):
     await bus.commands.dispatch(Adopt(), operation_id="first")
 
     await until(lambda: len(seen) == 2)
-    assert seen == [("second", "first", "first"), ("third", "second", "first")]
+    (second, _, _), (third, _, _) = seen
+    assert seen == [(second, "first", "first"), (third, second, "first")]
 
 
 async def test_a_failure_reaches_the_waiter_and_what_the_handler_sent_does_not_go_out(bus):

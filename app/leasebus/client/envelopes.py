@@ -13,8 +13,9 @@ from leasebus.model.envelope import Envelope
 from leasebus.model.errors import InvalidRequest
 from leasebus.model.states import Kind
 
+from .payloads import write_untyped
+
 _encoder = msgspec.json.Encoder()
-_one_value = msgspec.json.Decoder(Raw)
 
 
 class SendOptions(TypedDict, total=False):
@@ -52,20 +53,14 @@ def envelope(
     fields: dict[str, Any] = {**options}
     if fields.get("operation_id") is None:
         fields["operation_id"] = new_id()
-    fields["metadata"] = to_json(fields.get("metadata"))
+    fields["metadata"] = to_json(fields.get("metadata"), "metadata")
     if isinstance(payload, bytes):
         return Envelope(name=name, version=version, kind=kind, payload_base64=payload, **fields)
-    return Envelope(name=name, version=version, kind=kind, payload=to_json(payload), **fields)
+    return Envelope(name=name, version=version, kind=kind, payload=to_json(payload, "payload"), **fields)
 
 
-def to_json(value: Any) -> Raw | UnsetType:
-    if value is None or value is UNSET:
-        return UNSET
-    try:
-        # It is pasted into a request that others share, so it must be exactly one value, and pydantic may write NaN.
-        return _one_value.decode(value if isinstance(value, Raw) else pydantic_core.to_json(value, by_alias=True))
-    except ValueError as error:
-        raise InvalidRequest(f"The value cannot be sent as JSON: {error}") from error
+def to_json(value: Any, part: str = "result") -> Raw | UnsetType:
+    return UNSET if value is None or value is UNSET else write_untyped(value, part)
 
 
 def from_json(value: Raw | UnsetType) -> Any:

@@ -5,16 +5,20 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any, Generic, TypeVar, get_args, get_origin
 
-from msgspec import Raw
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from msgspec import Raw, UnsetType
+from pydantic import BaseModel, ValidationError
 
-from leasebus.model.errors import InvalidRequest
+from leasebus.model.errors import InvalidRequest, invalid
 from leasebus.model.states import Kind
+
+from ..envelopes import from_json, to_json
+from ..payloads import Codec
 
 C = TypeVar("C", bound=type)
 R_co = TypeVar("R_co", covariant=True)
 
 _ATTRIBUTE = "__leasebus__"
+_NULL = Raw(b"null")
 
 
 class Returns(Generic[R_co]):
@@ -37,30 +41,42 @@ class Declaration:
 
     # Built on first use, when the classes that their annotations name exist.
     @cached_property
-    def _payload(self) -> TypeAdapter[Any]:
-        return TypeAdapter(self.cls)
+    def _payload(self) -> Codec:
+        return Codec(self.cls, "payload")
 
     @cached_property
-    def _result(self) -> TypeAdapter[Any]:
+    def _result(self) -> Codec | None:
         bases = (base for each in self.cls.__mro__ for base in vars(each).get("__orig_bases__", ()))
-        return TypeAdapter(next((get_args(base)[0] for base in bases if get_origin(base) is Returns), Any))
+        declared = next((get_args(base)[0] for base in bases if get_origin(base) is Returns), Any)
+        return None if declared is Any else Codec(declared, "result")
 
     def schema(self) -> dict[str, Any]:
         return self._payload.json_schema()
 
     def write(self, message: object) -> Raw:
-        return Raw(self._payload.dump_json(message, by_alias=True, round_trip=True))
+        """Raises `InvalidRequest`, naming the field, unless a handler would get an equal message."""
+        payload = self._payload.write(message)
+        if payload == _NULL:
+            raise invalid("", "payload", "cannot be null, which stands for a message without fields.")
+        return payload
 
     def read(self, payload: bytes) -> Any:
+        return self._payload.read(payload)
+
+    def write_result(self, result: object) -> Raw | UnsetType:
+        """Likewise for whoever waits. A result may also be what pydantic converts to its type, such as a dict."""
+        if self._result is None or result is None or isinstance(result, Raw):
+            return to_json(result)
         try:
-            return self._payload.validate_json(payload, by_name=True)
-        except ValidationError as error:
-            # Without the values: this text is logged.
-            faults = (f"{'.'.join(map(str, ('payload', *each['loc'])))}: {each['msg']}" for each in error.errors())
-            raise InvalidRequest(f"The payload does not fit {self.cls.__name__}. {'; '.join(faults)}.") from None
+            return self._result.write(result)
+        except InvalidRequest as refusal:
+            try:
+                return self._result.write(self._result.convert(result))
+            except ValidationError:
+                raise refusal from None
 
     def read_result(self, result: bytes) -> Any:
-        return self._result.validate_json(result, by_name=True)
+        return from_json(Raw(result)) if self._result is None else self._result.read(result)
 
 
 class _Declarer:

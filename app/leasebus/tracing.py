@@ -50,7 +50,7 @@ def _provider(service_name: str) -> "TracerProvider | None":
     try:
         return _exporting(exporter, service_name)
     except ImportError:
-        log.warning("Tracing is off. It needs an extra: pip install 'leasebus[tracing]'")
+        log.warning("Tracing is off. It needs: pip install opentelemetry-sdk opentelemetry-exporter-otlp-proto-http")
     except ValueError as error:  # the SDK reads some of its variables as it is imported
         log.warning("Tracing is off: an OTEL_ variable is wrong: %s", error)
     return None

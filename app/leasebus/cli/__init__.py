@@ -1,6 +1,7 @@
 """The `leasebus` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
 import sys
+from importlib.util import find_spec
 from io import TextIOWrapper
 from typing import Annotated, Any
 
@@ -23,6 +24,13 @@ class _Commands(TyperGroup):
             fail(f"{error.detail} [{error.code}]")
         except StartupError as error:
             fail(str(error))
+        except ModuleNotFoundError:
+            if find_spec("leasebus.store"):
+                raise
+            fail(
+                f"`leasebus {ctx.invoked_subcommand}` needs the service's code, and only leasebus-client is installed. "
+                "Install the `leasebus` package: it is the same URL without `#subdirectory=clients/python`."
+            )
         except UnicodeEncodeError as error:  # Python hands on an argument's stray bytes as surrogates
             fail(f"An argument is not valid text in this locale: {error}", Status.USAGE)
 
@@ -45,7 +53,7 @@ def _print_version(asked: bool) -> None:
     if asked:
         from importlib.metadata import version
 
-        typer.echo(version("leasebus"))
+        typer.echo(version("leasebus" if find_spec("leasebus.store") else "leasebus-client"))
         raise typer.Exit
 
 

@@ -1,8 +1,9 @@
 """What an application holds: its buses, message classes and handlers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeVar
 
+from leasebus.model.dispatch import DEFAULT_QUEUE
 from leasebus.model.message_type import MessageTypeRequest
 
 from ..clients import AsyncClient
@@ -20,6 +21,8 @@ M = TypeVar("M", bound=Middleware)
 
 
 class Bus:
+    queues: Sequence[str] = (DEFAULT_QUEUE,)  # what `leasebus work` serves when it is given no --queue
+
     def __init__(self, url: str | None = None, key: str | None = None) -> None:
         """`url` and `key` default to `LEASEBUS_URL` (else the local service) and `LEASEBUS_API_KEY`.
 

@@ -118,6 +118,7 @@ class Registry:
 
     def __init__(self) -> None:
         self._declarations: dict[tuple[str, int], Declaration] = {}
+        self.fallback: type | None = None  # the class that reads messages of any other name
 
     def __iter__(self) -> Iterator[Declaration]:
         return iter(list(self._declarations.values()))
@@ -131,4 +132,4 @@ class Registry:
 
     def find(self, name: str, version: int = 1) -> type | None:
         declaration = self._declarations.get((name, version))
-        return declaration.cls if declaration else None
+        return declaration.cls if declaration else self.fallback

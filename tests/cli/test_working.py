@@ -1,12 +1,12 @@
 import asyncio
-import inspect
 import re
 import signal
 from datetime import datetime
 
 import pytest
 
-from leasebus.client import Worker
+from leasebus.client import Bus
+from leasebus.client.worker.options import Options
 from tests.support.api import Queue
 from tests.support.process import LEASEBUS
 
@@ -93,5 +93,6 @@ async def test_work_runs_handlers_on_each_queue_until_it_is_signalled(http, tmp_
 
 async def test_the_help_of_work_shows_the_workers_own_defaults():
     shown = re.findall(r"default: \((\w+)\)", " ".join((await leasebus("work", "--help")).output.split()))
-    _, queues, *numbers = (each.default for each in inspect.signature(Worker).parameters.values())
-    assert shown == [*queues, *map(str, numbers)]
+    default = Options()
+    numbers = "concurrency", "processes", "lease_seconds", "grace_seconds", "max_blocked_seconds", "prefetch"
+    assert shown == [*Bus().queues, *(str(getattr(default, name)) for name in numbers)]

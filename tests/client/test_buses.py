@@ -5,9 +5,9 @@ import threading
 
 import pytest
 
-from leasebus.client import Bus, Cause, InvalidRequest, MessageFailed, Metadata
+from leasebus.client import Bus, Cause, InvalidRequest, MessageFailed, Metadata, Reject
 from tests.client.shelter import Adopt, Adopted, ListPets, Pet
-from tests.support.waiting import PATIENCE, soon, until
+from tests.support.waiting import eventually, soon, until
 
 
 @pytest.fixture(params=["service", "in process"])
@@ -68,14 +68,14 @@ async def test_a_failure_reaches_the_waiter_and_what_the_handler_sent_does_not_g
     @bus.handler
     async def adopt(command: Adopt):
         await bus.events.publish(Adopted(1))
-        raise LookupError("no such pet")
+        raise Reject("no such pet")
 
     @bus.handler
     async def record(event: Adopted):
         seen.append(event.pet_id)
 
     dispatched = await bus.commands.dispatch(Adopt())
-    with pytest.raises(MessageFailed, match="LookupError: no such pet") as failed:
+    with pytest.raises(MessageFailed, match="Reject: no such pet") as failed:
         await dispatched.result()
 
     assert (failed.value.operation_id, failed.value.cause) == (dispatched.operation_id, Cause.REJECTED)
@@ -94,7 +94,7 @@ async def test_a_handler_can_execute_a_query_but_not_wait_for_its_own_command(bu
         return []
 
     with pytest.raises(MessageFailed, match="cannot wait for a command"):
-        await (await bus.commands.dispatch(Adopt())).result()
+        await (await bus.commands.dispatch(Adopt(), max_attempts=1)).result()
 
 
 async def test_a_task_that_outlives_its_handler_sends_by_itself(bus):
@@ -118,29 +118,45 @@ async def test_a_task_that_outlives_its_handler_sends_by_itself(bus):
     assert await soon(arrived.wait())
 
 
-async def test_a_thread_that_was_cut_short_sends_nothing(bus):
-    running, go, outcome = threading.Event(), threading.Event(), []
+async def test_a_call_that_middleware_abandons_is_stopped_before_the_message_fails(bus):
+    running, stopped = threading.Event(), threading.Event()
 
     @bus.middleware
-    async def cut_short(message, metadata, call_next):
+    async def abandon(message, metadata, call_next):
         call = asyncio.ensure_future(call_next())
         await until(running.is_set)
-        call.cancel()
-        raise TimeoutError
+        raise TimeoutError(call)
 
     @bus.handler
     def adopt(command: Adopt):
-        running.set()
-        go.wait(PATIENCE)
         try:
-            outcome.append(bus.sync.events.publish(Adopted()))
-        except RuntimeError as error:
-            outcome.append(str(error))
+            running.set()
+            eventually(stopped.is_set)
+        finally:
+            stopped.set()
+
+    with pytest.raises(MessageFailed):
+        await (await bus.commands.dispatch(Adopt(), max_attempts=1)).result()
+    assert stopped.is_set()
+
+
+async def test_a_task_that_outlives_a_failed_handler_sends_nothing(bus):
+    go, tasks = asyncio.Event(), []
+
+    async def later():
+        await go.wait()
+        await bus.events.publish(Adopted())
+
+    @bus.handler
+    async def adopt(command: Adopt):
+        tasks.append(asyncio.create_task(later()))
+        raise Reject
 
     with pytest.raises(MessageFailed):
         await (await bus.commands.dispatch(Adopt())).result()
     go.set()
-    assert "was not sent" in (await until(lambda: outcome))[0]
+    with pytest.raises(RuntimeError, match="was not sent"):
+        await tasks[0]
 
 
 async def test_middleware_wraps_in_order_and_a_failed_call_takes_back_its_messages(bus):

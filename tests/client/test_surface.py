@@ -28,5 +28,6 @@ def test_the_public_names():
     errors = """AlreadySettled Forbidden InvalidRequest KeyExists LeaseLost LeasebusError MalformedBody MessageFailed
         InternalError NotFound OperationConflict QueueNotEmpty TooLarge Unauthorized Unavailable UnexpectedAnswer"""
     plain = "AsyncClient Cause Client Delivery Envelope Kind State envelope from_json"
-    typed = "Bus BusMiddleware CallNext Dispatched Metadata Retry Returns Worker command event query retry_on"
+    typed = """Bus BusMiddleware Call CallNext Depends Dispatched Interrupted Metadata Reject Retry Returns Snooze
+        Worker command event query retry_on"""
     assert sorted(leasebus.client.__all__) == sorted(f"{errors} {plain} {typed}".split())

@@ -1,6 +1,9 @@
 import asyncio
 import threading
 import time
+from contextvars import ContextVar
+from datetime import datetime, timedelta
+from decimal import Decimal
 
 import pytest
 from pydantic import BaseModel
@@ -8,9 +11,12 @@ from pydantic import BaseModel
 from leasebus.client import (
     AsyncClient,
     Bus,
+    Kind,
     MessageFailed,
     Metadata,
+    Reject,
     Retry,
+    Snooze,
     State,
     Unauthorized,
     UnexpectedAnswer,
@@ -20,7 +26,7 @@ from leasebus.client import (
     retry_on,
 )
 from tests.client.relay import BAD_GATEWAY, LOSE_ANSWER, NEVER_ANSWER
-from tests.client.shelter import Adopt, Adopted, ListPets
+from tests.client.shelter import Adopt, Adopted, ListPets, Pet
 from tests.support.waiting import PATIENCE, soon, until
 
 
@@ -41,14 +47,85 @@ class Abort(BaseException): ...
 
 
 @pytest.mark.parametrize("error", [LookupError, SystemExit, asyncio.CancelledError, Abort])
-async def test_an_exception_rejects_with_its_traceback(bus, client, error):
+async def test_an_exception_retries_with_the_queues_backoff_and_its_traceback(bus, client, error):
     async def adopt(command: Adopt):
         raise error("gone")
 
+    await client.put_queue("messages", backoff_seconds=600)
     message = await handled(bus, client, adopt)
-    assert message.state is State.FAILED
-    assert message.error.reason.splitlines()[0].endswith(f"{error.__name__}: gone")
-    assert ", in adopt\n" in message.error.reason
+    assert message.state is State.DELAYED
+    assert message.errors[0].reason.splitlines()[0].endswith(f"{error.__name__}: gone")
+    assert ", in adopt\n" in message.errors[0].reason
+
+
+@pytest.mark.parametrize("error", [StopIteration, asyncio.CancelledError, SystemExit])
+async def test_a_sync_handler_may_raise_what_a_future_cannot_carry(bus, client, error):
+    def adopt(command: Adopt):
+        raise error("gone")
+
+    message = await handled(bus, client, adopt, envelope("pet.adopt", max_attempts=1))
+    assert f"{error.__name__}: gone" in message.error.reason
+
+
+@pytest.mark.parametrize("error", [Reject("No such pet."), ExceptionGroup("", [Reject("No such pet.")])])
+async def test_reject_fails_at_once(bus, client, error):
+    def adopt(command: Adopt):
+        raise error
+
+    bus.middleware(retry_on(Reject))
+    message = await handled(bus, client, adopt)
+    assert (message.state, message.attempt, "No such pet." in message.error.reason) == (State.FAILED, 1, True)
+
+
+async def test_any_failure_of_a_query_fails_at_once(bus, client):
+    def list_pets(query: ListPets):
+        raise ConnectionError
+
+    message = await handled(bus, client, list_pets, envelope("pet.list", kind=Kind.QUERY))
+    assert (message.state, message.attempt) == (State.FAILED, 1)
+
+
+async def test_snoozing_spends_no_attempt_and_sends_nothing(bus, client, clock):
+    attempts = []
+
+    async def adopt(command: Adopt, metadata):
+        attempts.append(metadata.attempt)
+        if len(attempts) == 1:
+            await bus.events.publish(Adopted())
+            raise Snooze(timedelta(minutes=1))
+
+    message = await handled(bus, client, adopt, envelope("pet.adopt", max_attempts=1))
+    assert (message.state, message.errors) == (State.DELAYED, [])
+    clock.advance(60)
+    assert (await Worker(bus).drain(), attempts) == (1, [1, 1])
+
+
+@pytest.mark.parametrize(("delay", "seconds"), [(timedelta(hours=1), 3600), (Decimal("1.5"), 1.5), (-0.2, 0)])
+def test_a_delay_may_be_computed(delay, seconds):
+    assert Retry(delay_seconds=delay).delay_seconds == Snooze(delay).seconds == seconds
+
+
+@pytest.mark.parametrize("delay", ["5", float("nan"), float("inf"), timedelta.max, datetime.now()])
+def test_what_is_not_a_delay_fails_where_it_is_written(delay):
+    with pytest.raises((TypeError, ValueError), match="`delay_seconds` must be"):
+        Retry(delay_seconds=delay)
+
+
+async def test_a_handler_sees_no_context_variable_of_the_one_before(bus, client):
+    tenant, seen = ContextVar("tenant", default=None), []
+
+    @bus.handler
+    async def adopt(command: Adopt):
+        seen.append(tenant.get())
+        tenant.set("north")
+
+    for queue in "ab":
+        await client.send(queue, envelope("pet.adopt"))
+    working = asyncio.create_task((worker := Worker(bus, ["a", "b"], concurrency=1)).run())
+    await until(lambda: len(seen) == 2)
+    worker.stop()
+    await working
+    assert seen == [None, None]
 
 
 async def test_a_long_traceback_keeps_the_error_and_its_last_frames(bus, client, caplog):
@@ -63,7 +140,7 @@ async def test_a_long_traceback_keeps_the_error_and_its_last_frames(bus, client,
     def adopt(command: Adopt):
         deeper(60)
 
-    reason = (await handled(bus, client, adopt)).error.reason
+    reason = (await handled(bus, client, adopt)).errors[0].reason
     assert reason.startswith("ValueError: level 60") and reason.endswith("level 60 \\ud800\n")
 
 
@@ -107,11 +184,28 @@ async def test_a_message_without_a_handler_is_retried(bus, client, name):
 async def test_a_refused_follow_up_rejects_and_sends_none(bus, client):
     async def adopt(command: Adopt):
         await bus.events.publish(Adopted())
-        await bus.events.publish(Adopted(), priority=99)
+        await bus.events.publish(Adopted(), operation_id="taken")
+
+    await bus.events.publish(Adopted(pet_id=1), operation_id="taken", delay_seconds=600)
+    message = await handled(bus, client, adopt)
+    assert "A message that the handler sent was refused" in message.error.reason
+    assert len((await client.list_messages("messages")).messages) == 2
+
+
+@pytest.mark.parametrize(
+    ("count", "options", "complaint"),
+    [(1001, {}, "at most 1,000"), (1, {"priority": 99}, "`priority`"), (1, {"group": "x" * 200}, "`group`")],
+)
+async def test_a_send_past_a_limit_fails_where_it_is_written(bus, client, count, options, complaint):
+    went_on = []
+
+    async def adopt(command: Adopt):
+        for _ in range(count):
+            await bus.events.publish(Adopted(), **options)
+        went_on.append(command)
 
     message = await handled(bus, client, adopt)
-    assert "refused. `send[1].priority`" in message.error.reason
-    assert len((await client.list_messages("messages")).messages) == 1
+    assert (complaint in message.error.reason, message.attempt, went_on) == (True, 1, [])
 
 
 async def test_a_follow_up_that_is_not_json_rejects(bus, client):
@@ -126,18 +220,18 @@ async def test_a_follow_up_that_is_not_json_rejects(bus, client):
     assert (message.state, message.attempt) == (State.FAILED, 1)
 
 
-async def test_a_result_that_is_not_json_rejects(bus, client):
+async def test_a_result_that_does_not_fit_rejects(bus, client):
     async def adopt(command: Adopt):
         return {"kilograms": float("nan")}
 
-    assert "cannot be sent as JSON" in (await handled(bus, client, adopt)).error.reason
+    assert "`result" in (await handled(bus, client, adopt)).error.reason
 
 
 @pytest.mark.settings(max_payload_bytes=50)
 async def test_a_refused_result_is_not_a_reject(bus, client):
     async def adopt(command: Adopt):
         await bus.events.publish(Adopted())
-        return "x" * 100
+        return Pet(pet_id=10**90)
 
     await client.put_queue("messages", backoff_seconds=600)
     message = await handled(bus, client, adopt)
@@ -147,7 +241,7 @@ async def test_a_refused_result_is_not_a_reject(bus, client):
 async def test_an_ack_that_is_too_large_for_a_proxy_is_not_a_reject(bus, client, relay):
     async def adopt(command: Adopt):
         await bus.events.publish(Adopted())
-        return "large"
+        return Pet(pet_id=1)
 
     await client.put_queue("messages", backoff_seconds=600)
     bus.connect(relay.url)

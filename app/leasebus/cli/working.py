@@ -1,9 +1,13 @@
 """Commands that take messages and settle them."""
 
 import os
-from typing import Annotated
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated, Any
 
 import typer
+
+from leasebus.model.errors import StartupError
 
 from . import terminal
 from .options import QueueName, Remote, Url, grouped, json_value, seconds
@@ -15,36 +19,82 @@ Receipt = Annotated[str, typer.Argument(metavar="RECEIPT", help="As `claim` prin
 Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="What went wrong.")]
 
 
+def _count(help: str, show_default: str | bool = False, *, least: int = 1, metavar: str = "N") -> Any:
+    return typer.Option(metavar=metavar, min=least, help=help, show_default=show_default)
+
+
+def _setting(name: str, *choices: str) -> str:
+    """The first choice is the default. The worker's package does not have the service's settings."""
+    value = os.environ.get(name, "").strip().lower() or choices[0]
+    if value not in choices:
+        raise StartupError(f"A setting is wrong. {name} must be one of {', '.join(choices)}.")
+    return value
+
+
+@contextmanager
+def instrumented() -> Iterator[None]:
+    """Logs and traces as the environment says, in the supervisor and in each handler process."""
+    from leasebus.logs import configure_logging
+    from leasebus.tracing import tracing
+
+    level = _setting("LEASEBUS_LOG_LEVEL", "info", "debug", "warning", "error")
+    configure_logging(level, _setting("LEASEBUS_LOG_FORMAT", "text", "json"))
+    with tracing("leasebus-worker"):
+        yield
+
+
 @app.command()
 def work(
-    target: Annotated[str, typer.Argument(metavar="MODULE:OBJECT", help="A leasebus.client.Bus with handlers.")],
+    target: Annotated[
+        str | None,
+        typer.Argument(metavar="[MODULE:OBJECT]", help="A leasebus.client.Bus. Leave it out to run Django's tasks."),
+    ] = None,
     queues: Annotated[
         list[str] | None,
         typer.Option("--queue", "-q", metavar="QUEUE", help="May be repeated.", show_default="messages"),
     ] = None,
-    concurrency: Annotated[
-        int | None, typer.Option(metavar="N", min=1, help="How many handlers run at once.", show_default="16")
+    concurrency: Annotated[int | None, _count("How many handlers run at once in each process.", "16")] = None,
+    processes: Annotated[int | None, _count("How many processes run handlers.", "1")] = None,
+    lease: Annotated[float | None, seconds("--lease", "Renewed while a handler runs.", "30")] = None,
+    grace: Annotated[float | None, seconds("--grace", "How long handlers go on after a signal.", "25")] = None,
+    timeout: Annotated[float | None, seconds("--timeout", "For handlers with no timeout of their own.")] = None,
+    max_blocked: Annotated[
+        float | None, seconds("--max-blocked", "Kill a process whose event loop or GIL is blocked this long.", "60")
     ] = None,
-    lease_seconds: Annotated[float | None, seconds("--lease", "Renewed while a handler runs.", "30")] = None,
-    grace_seconds: Annotated[float | None, seconds("--grace", "How long handlers go on after a signal.", "25")] = None,
+    prefetch: Annotated[int | None, _count("The most to claim ahead for quick handlers.", "1000", least=0)] = None,
+    max_messages: Annotated[int | None, _count("Replace a process after this many messages.")] = None,
+    max_memory: Annotated[int | None, _count("Replace a process that has grown to this size.", metavar="MIB")] = None,
+    reload: Annotated[bool, typer.Option("--reload", help="Restart handlers when a Python file here changes.")] = False,
+    health_port: Annotated[
+        int | None, typer.Option(metavar="PORT", min=1, max=65535, help="Serve /health, /ready and /metrics.")
+    ] = None,
+    health_host: Annotated[str, typer.Option(metavar="HOST", help="The address of the health port.")] = "127.0.0.1",
     url: Url = None,
 ) -> None:
     """Run Python handlers until SIGTERM or Ctrl-C."""
-    from leasebus.client import worker
-    from leasebus.logs import configure_logging
-    from leasebus.settings import load_settings
-    from leasebus.tracing import tracing
+    from leasebus.client.worker.channel import Assignment
+    from leasebus.client.worker.options import Options
+    from leasebus.client.worker.supervisor import supervise
 
-    settings = load_settings()
-    configure_logging(settings.log_level, settings.log_format)
-    options = {
-        "queues": queues or None,
+    if not (target or os.environ.get("DJANGO_SETTINGS_MODULE")):
+        raise typer.BadParameter("Name a bus, such as shop.tasks:bus, or set DJANGO_SETTINGS_MODULE.")
+    given: dict[str, Any] = {
         "concurrency": concurrency,
-        "lease_seconds": lease_seconds,
-        "grace_seconds": grace_seconds,
+        "processes": processes,
+        "lease_seconds": lease,
+        "grace_seconds": grace,
+        "timeout_seconds": timeout,
+        "max_blocked_seconds": max_blocked,
+        "prefetch": prefetch,
+        "max_messages": max_messages,
+        "max_memory_mib": max_memory,
     }
-    with tracing("leasebus-worker"):
-        worker.run(target, url, **{name: value for name, value in options.items() if value is not None})
+    options = Options(**{name: value for name, value in given.items() if value is not None})
+    assignment = Assignment(
+        target or "leasebus.client.django:bus", options, url, instrument=f"{__name__}:{instrumented.__name__}"
+    )
+    with instrumented():
+        supervise(assignment, queues or (), reload=reload, health=(health_host, health_port) if health_port else None)
 
 
 @app.command()

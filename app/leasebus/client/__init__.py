@@ -23,11 +23,15 @@ from leasebus.model.states import Cause, Kind, State
 from .bus.asgi import BusMiddleware
 from .bus.bus import Bus
 from .bus.buses import Dispatched
-from .bus.handlers import CallNext, Metadata, Retry, retry_on
+from .bus.handlers import CallNext, retry_on
 from .bus.messages import Returns, command, event, query
 from .clients import AsyncClient, Client
 from .envelopes import envelope, from_json
 from .errors import MessageFailed, UnexpectedAnswer
+from .handling.context import Metadata
+from .handling.dependencies import Depends
+from .handling.handler import Call
+from .handling.outcomes import Interrupted, Reject, Retry, Snooze
 from .worker import Worker
 
 __all__ = [
@@ -35,14 +39,17 @@ __all__ = [
     "AsyncClient",
     "Bus",
     "BusMiddleware",
+    "Call",
     "CallNext",
     "Cause",
     "Client",
     "Delivery",
+    "Depends",
     "Dispatched",
     "Envelope",
     "Forbidden",
     "InternalError",
+    "Interrupted",
     "InvalidRequest",
     "KeyExists",
     "Kind",
@@ -54,8 +61,10 @@ __all__ = [
     "NotFound",
     "OperationConflict",
     "QueueNotEmpty",
+    "Reject",
     "Retry",
     "Returns",
+    "Snooze",
     "State",
     "TooLarge",
     "Unauthorized",

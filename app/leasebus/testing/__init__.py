@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import ExitStack
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 import pytest
@@ -18,6 +19,10 @@ if TYPE_CHECKING:
 @pytest.fixture
 def leasebus(tmp_path_factory: pytest.TempPathFactory, monkeypatch: pytest.MonkeyPatch) -> Iterator[Sandbox]:
     """An empty Leasebus service for this test. LEASEBUS_URL points at it."""
+    if find_spec("leasebus.store") is None:
+        pytest.fail(
+            "This fixture needs the whole `leasebus` package; only leasebus-client is installed.", pytrace=False
+        )
     from leasebus.testing.sandbox import Sandbox
 
     with ExitStack() as stack:

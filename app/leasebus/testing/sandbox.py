@@ -9,7 +9,6 @@ from pydantic import SecretStr
 
 from leasebus.client import Bus, Client, Worker
 from leasebus.client.blocking import start, wait_for
-from leasebus.model.dispatch import DEFAULT_QUEUE
 from leasebus.model.times import from_seconds
 from leasebus.server import Service, running
 from leasebus.settings import Settings
@@ -67,4 +66,4 @@ class Sandbox:
 
     def _worker(self, bus: Bus, queues: tuple[str, ...]) -> Worker:
         self.connect(bus)
-        return Worker(bus, queues or [DEFAULT_QUEUE], grace_seconds=1)
+        return Worker(bus, queues or None, grace_seconds=1)

@@ -1,13 +1,14 @@
 """What an application holds: its buses, message classes and handlers."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, Unpack, overload
 
 from leasebus.model.dispatch import DEFAULT_QUEUE
 from leasebus.model.message_type import MessageTypeRequest
 
 from ..clients import AsyncClient
 from ..envelopes import to_json
+from ..handling.handler import HandlerOptions
 from ..target import IN_PROCESS, configured_url
 from .buses import CommandBus, EventBus, QueryBus
 from .handlers import Handlers, Middleware
@@ -44,10 +45,18 @@ class Bus:
         self.messages.client = AsyncClient(url or self._url, key or self._key)
         return self.messages.client
 
-    def handler(self, function: H) -> H:
+    @overload
+    def handler(self, function: H, /, **options: Unpack[HandlerOptions]) -> H: ...
+    @overload
+    def handler(self, /, **options: Unpack[HandlerOptions]) -> Callable[[H], H]: ...
+    def handler(self, function: H | None = None, /, **options: Unpack[HandlerOptions]) -> H | Callable[[H], H]:
         """Have a function, sync or async, handle the messages that its first parameter is annotated with."""
-        self.handlers.add(function)
-        return function
+
+        def add(function: H) -> H:
+            self.handlers.add(function, **options)
+            return function
+
+        return add if function is None else add(function)
 
     def middleware(self, function: M) -> M:
         """Wrap every handler in `await function(message, metadata, call_next)`. The first added is outermost."""

@@ -1,145 +1,175 @@
 """Finding a message's handlers and running them, in a worker or in process."""
 
-import inspect
-from collections.abc import Awaitable, Callable
-from contextvars import ContextVar
-from dataclasses import dataclass, field
+import asyncio
+import math
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 from functools import partial
-from types import UnionType
-from typing import Any, Union, get_args, get_origin
+from typing import Any, Unpack
 
-import anyio
-from msgspec import UNSET, Raw, UnsetType
+from msgspec import UNSET
 
 from leasebus.model.delivery import Delivery
 from leasebus.model.envelope import Envelope
 from leasebus.model.errors import InvalidRequest
 from leasebus.model.states import Kind
 
-from ..envelopes import from_json, to_json
-from ..tracing import handler_span
+from ..envelopes import from_json
+from ..handling import django
+from ..handling.context import Handling, Metadata, handling
+from ..handling.dependencies import Function
+from ..handling.handler import Handler, HandlerOptions
+from ..handling.outcomes import Duration, NoHandler, Reject, Retry, Snooze
+from ..tracing import handler_span, traced
 from .messages import Declaration, Registry, declaration_of
 
-
-class Retry(Exception):
-    """Raised by a handler to have its message delivered again, after the delay or the queue's backoff."""
-
-    def __init__(self, reason: str = "", *, delay_seconds: float | None = None) -> None:
-        super().__init__(reason)
-        self.delay_seconds = delay_seconds
-
-
-class NoHandler(Retry):
-    """A newer worker may know the message."""
-
-
-class Metadata(dict[str, Any]):
-    """A message's metadata, with the facts of its delivery as attributes."""
-
-    __slots__ = ("attempt", "operation_id")
-
-    def __init__(self, values: dict[str, Any], operation_id: str, attempt: int = 1) -> None:
-        super().__init__(values)
-        self.operation_id = operation_id
-        self.attempt = attempt
-
-    @property
-    def correlation_id(self) -> Any:
-        """The id of the message that began the chain."""
-        return self.get("correlation_id", self.operation_id)
-
-    @property
-    def causation_id(self) -> Any:
-        """The id of the message whose handler sent this one, or None."""
-        return self.get("causation_id")
-
+__all__ = ["CallNext", "Handlers", "Handling", "Metadata", "Middleware", "NoHandler", "handling", "retry_on"]
 
 CallNext = Callable[[], Awaitable[Any]]
 Middleware = Callable[[Any, Metadata, CallNext], Awaitable[Any]]
-_Handler = Callable[[Any, Metadata], Awaitable[Any]]
 
 
-def retry_on(*errors: type[Exception], delay_seconds: float | None = None) -> Middleware:
-    """Middleware that retries a message whose handler raises one of these."""
+def retry_on(*errors: type[Exception], delay_seconds: Duration | None = None) -> Middleware:
+    """Middleware that turns these errors into `Retry`, to give them a delay of their own or to retry a query."""
+    delay = Retry(delay_seconds=delay_seconds).delay_seconds
 
     async def middleware(message: Any, metadata: Metadata, call_next: CallNext) -> Any:
         try:
             return await call_next()
+        except (Reject, Snooze):
+            raise
         except errors as error:
-            raise Retry(str(error), delay_seconds=delay_seconds) from error
+            raise Retry(str(error), delay_seconds=delay) from error
 
     return middleware
-
-
-@dataclass(slots=True)
-class Handling:
-    """One message being handled, and what will go out with its ack."""
-
-    handlers: "Handlers"
-    metadata: Metadata
-    send: list[Envelope] = field(default_factory=list)
-    result: Raw | UnsetType = UNSET
-    over: bool = False
-    succeeded: bool = False
-
-
-handling: ContextVar[Handling | None] = ContextVar("leasebus_handling", default=None)
 
 
 class Handlers:
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
-        self._by_message: dict[type, dict[Callable[..., Any], _Handler]] = {}
+        self._by_message: dict[type, dict[Function, Handler]] = {}
         self.middleware: list[Middleware] = []
+        self.overrides: dict[Function, Function] = {}  # providers to call in place of others, as tests need
 
     def __bool__(self) -> bool:
         return bool(self._by_message)
 
-    def add(self, function: Callable[..., Any]) -> None:
-        classes, handler = _inspect(function)
-        for cls in classes:
+    def add(self, function: Function, **options: Unpack[HandlerOptions]) -> None:
+        handler = Handler(function, **options)
+        for cls in handler.classes:
             declaration = self._registry.add(cls)
             known = self._by_message.setdefault(cls, {})
             if known and declaration.kind is not Kind.EVENT:
                 raise TypeError(
-                    f"The {declaration.kind} {declaration} has two handlers, {_name(next(iter(known)))} and "
-                    f"{_name(function)}. Only an event may have several."
+                    f"The {declaration.kind} {declaration} has two handlers, {next(iter(known.values())).name} and "
+                    f"{handler.name}. Only an event may have several."
                 )
             known[function] = handler
 
-    async def run(self, incoming: Delivery | Envelope) -> Handling:
-        """Run a message's handlers in the order added, and stop at the first that raises."""
+    def time_limits(self, default_seconds: float | None) -> dict[tuple[str, int], float]:
+        """By name and version, how long a message's handlers may take together. Those with no limit are left out."""
+        limits = {}
+        for cls, handlers in self._by_message.items():
+            seconds = sum(each.timeout_seconds or default_seconds or math.inf for each in handlers.values())
+            if seconds < math.inf:
+                limits[declaration_of(cls).name, declaration_of(cls).version] = seconds
+        return limits
+
+    def needs_loop(self, envelope: Envelope) -> bool:
+        """False if a blocking call can step `run` on its own thread."""
+        cls = self._registry.find(envelope.name, envelope.version or 1)
+        handlers = self._by_message.get(cls, {}).values() if cls else ()
+        return bool(self.middleware) or any(each.needs_loop for each in handlers)
+
+    def defer(self, envelope: Envelope) -> bool:
+        """Have a message go out with the ack of the running handler. False if the caller must send it now."""
+        current = handling.get()
+        return current is not None and current.handlers is self and current.attach(traced(envelope))
+
+    def begin(self, incoming: Delivery | Envelope) -> Handling:
+        queue, attempt = (incoming.queue, incoming.attempt) if isinstance(incoming, Delivery) else (None, 1)
+        return Handling(self, Metadata({}, incoming.operation_id, attempt, queue))
+
+    async def run(
+        self, incoming: Delivery | Envelope, current: Handling | None = None, timeout_seconds: float | None = None
+    ) -> Handling:
+        """Run a message's handlers in the order added, and stop at the first that raises.
+
+        `current` is what `begin` returned, and `timeout_seconds` is for the handlers that have none of their own.
+        """
         cls = self._registry.find(incoming.name, incoming.version or 1)
         if cls is None or cls not in self._by_message:
             raise NoHandler(f"There is no handler here for {incoming.name} version {incoming.version or 1}.")
         declaration = declaration_of(cls)
-        queue, attempt = (incoming.queue, incoming.attempt) if isinstance(incoming, Delivery) else (None, 1)
-        values = from_json(incoming.metadata) or {}
-        current = Handling(self, Metadata(values, incoming.operation_id, attempt))
+        current = current or self.begin(incoming)
+        current.metadata.update(from_json(incoming.metadata) or {})
         token = handling.set(current)
         try:
-            with handler_span(incoming.name, incoming.operation_id, queue, incoming.traceparent):
+            with handler_span(incoming.name, incoming.operation_id, current.metadata.queue, incoming.traceparent):
                 message = _read(declaration, incoming)
                 for handler in self._by_message[cls].values():
-                    result = await self._call(handler, message, current)
+                    call: CallNext = partial(self._call, handler, message, current)
+                    if django.in_use() and (handler.is_async or self.middleware):
+                        call = django.task_connections()(call)
+                    seconds = handler.timeout_seconds or timeout_seconds
+                    result = await (_within(seconds, call, handler, current) if seconds else call())
                 if declaration.kind is not Kind.EVENT:
-                    current.result = to_json(result)
+                    current.result = declaration.write_result(result)
             current.succeeded = True
             return current
         finally:
             current.over = True
             handling.reset(token)
 
-    async def _call(self, handler: _Handler, message: Any, current: Handling, depth: int = 0) -> Any:
+    async def _call(self, handler: Handler, message: Any, current: Handling, depth: int = 0) -> Any:
         sent_before = len(current.send)
         try:
             if depth == len(self.middleware):
-                return await handler(message, current.metadata)
-            call_next = partial(self._call, handler, message, current, depth + 1)
-            return await self.middleware[depth](message, current.metadata, call_next)
+                return await handler(message, current, self.overrides)
+            async with _next_step(partial(self._call, handler, message, current, depth + 1), current) as call_next:
+                return await self.middleware[depth](message, current.metadata, call_next)
         except BaseException:
             del current.send[sent_before:]  # middleware may swallow the error, or call again
             raise
+
+
+@asynccontextmanager
+async def _next_step(call: CallNext, current: Handling) -> AsyncIterator[CallNext]:
+    """Middleware may call on in a task and then abandon it. The message is not settled until that task has ended."""
+    callers: set[asyncio.Task[Any]] = set()
+
+    async def call_next() -> Any:
+        task = asyncio.current_task()
+        assert task
+        callers.add(task)
+        try:
+            return await call()
+        finally:
+            callers.discard(task)
+
+    try:
+        yield call_next
+    finally:
+        while callers:
+            current.stop_by = min(current.stop_by, time.monotonic())
+            for task in callers:
+                task.cancel()
+            with suppress(asyncio.CancelledError):
+                await asyncio.wait(callers)
+
+
+async def _within(seconds: float, call: CallNext, handler: Handler, current: Handling) -> Any:
+    current.stop_by = time.monotonic() + seconds
+    try:
+        async with asyncio.timeout(seconds) as timer:
+            return await call()
+    except TimeoutError as error:
+        if timer.expired():  # its cause shows where the handler was
+            raise TimeoutError(f"{handler.name} ran past its timeout of {seconds:g} s.") from error.__cause__
+        raise
+    finally:
+        current.stop_by = math.inf
 
 
 def _read(declaration: Declaration, incoming: Delivery | Envelope) -> Any:
@@ -147,31 +177,3 @@ def _read(declaration: Declaration, incoming: Delivery | Envelope) -> Any:
         raise InvalidRequest(f"The payload is binary, and {declaration.cls.__name__} is read from JSON.")
     payload = b"null" if incoming.payload is UNSET else bytes(incoming.payload)
     return declaration.read(b"{}" if payload == b"null" else payload)  # a message without fields needs no payload
-
-
-def _name(function: Callable[..., Any]) -> str:
-    return getattr(function, "__qualname__", repr(function))
-
-
-def _inspect(function: Callable[..., Any]) -> tuple[tuple[type, ...], _Handler]:
-    """The classes that a function handles, and a uniform way to call it."""
-    parameters = iter(inspect.signature(function, eval_str=True).parameters.values())
-    first, rest = next(parameters, None), list(parameters)
-    named = [each.name for each in rest if each.annotation is Metadata or each.name == "metadata"]
-    unfilled = [each for each in rest if each.name not in named and each.default is each.empty]
-    if first is None or first.annotation is first.empty or unfilled:
-        raise TypeError(f"{_name(function)} must take a message, annotated with its class, and may take `metadata`.")
-    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-        raise TypeError(f"{_name(function)} is a generator, so calling it would do nothing. Return instead.")
-    is_async = inspect.iscoroutinefunction(function)
-
-    async def handler(message: Any, metadata: Metadata) -> Any:
-        call = partial(function, message, **dict.fromkeys(named, metadata))
-        if is_async:
-            return await call()
-        # The caller bounds the threads. They are daemons, so one that is stuck does not keep the process alive.
-        result = await anyio.to_thread.run_sync(call, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1))
-        return await result if inspect.isawaitable(result) else result  # a plain decorator can hide an async function
-
-    is_union = get_origin(first.annotation) in (Union, UnionType)
-    return get_args(first.annotation) if is_union else (first.annotation,), handler

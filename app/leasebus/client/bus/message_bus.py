@@ -14,8 +14,7 @@ from leasebus.model.states import Cause, Kind, State
 from ..blocking import sleep
 from ..clients import AsyncClient
 from ..errors import MessageFailed
-from ..tracing import traced
-from .handlers import Handlers, handling
+from .handlers import Handlers
 from .in_process import Job
 
 
@@ -31,13 +30,8 @@ class MessageBus:
 
     async def send(self, envelope: Envelope) -> Ticket:
         """Hand a command or an event to the service, or to this process; from a handler, to its ack."""
-        current = handling.get()
-        if current and current.handlers is self._handlers:
-            if not current.over:
-                current.send.append(traced(envelope))
-                return _WithAck()
-            if not current.succeeded:  # a thread cannot be cancelled, so it may still come here
-                raise RuntimeError(f"{envelope.name} was not sent: the handler behind it failed or was cut short.")
+        if self._handlers.defer(envelope):
+            return _WithAck()
         if self.client is None:
             job = Job(self._handlers, envelope)
             await job.accept()

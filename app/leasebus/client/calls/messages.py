@@ -9,6 +9,7 @@ from msgspec.structs import asdict
 
 from leasebus.model.delivery import Claimed, ClaimRequest, Delivery, FollowUp, SettledBatch, SettledItem, SettleItem
 from leasebus.model.envelope import Envelope, EnvelopeBatch, Sent, SentBatch, SentItem
+from leasebus.model.errors import LeasebusError
 from leasebus.model.fields import check_queue_name
 from leasebus.model.limits import MAX_REASON_BYTES
 from leasebus.model.states import Action
@@ -37,6 +38,13 @@ async def _post_sends(session: Session, queue: str, items: Sequence[Item]) -> li
 async def _post_settlements(session: Session, path: str, items: Sequence[Item]) -> list[SettledItem]:
     # Even a lone receipt goes in a body, because proxies log paths.
     return (await session.post_items(SettledBatch, path, "items", items)).results
+
+
+def item_refusal(settled: SettledItem) -> LeasebusError | None:
+    if not settled.code:
+        return None
+    detail, field = (_PLACE_IN_BATCH.sub("", text or "", 1) for text in (settled.detail, settled.field))
+    return coded(settled.code, detail, field)
 
 
 def _follow_up(addressed: Envelope | tuple[str, Envelope]) -> FollowUp:
@@ -121,7 +129,6 @@ class MessageCalls(Connected):
 
     async def _settle(self, item: SettleItem) -> SettledItem:
         settled = await self.settle(item)
-        if settled.code:
-            detail, field = (_PLACE_IN_BATCH.sub("", text or "", 1) for text in (settled.detail, settled.field))
-            raise coded(settled.code, detail, field)
+        if error := item_refusal(settled):
+            raise error
         return settled

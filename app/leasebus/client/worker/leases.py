@@ -1,13 +1,14 @@
 """Keeping leases alive from another thread, so that a handler which blocks its event loop loses none."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from leasebus.model.errors import LeasebusError, LeaseLost
+from leasebus.model.errors import LeasebusError, LeaseLost, NotFound
 
 from ..blocking import start
 from ..clients import AsyncClient
+from .jobs import Job, Jobs
 
 
 async def renew(client: AsyncClient, receipt: str) -> bool:
@@ -15,20 +16,25 @@ async def renew(client: AsyncClient, receipt: str) -> bool:
     try:
         await client.extend(receipt)
     except LeasebusError as error:
-        return not isinstance(error, LeaseLost)
+        return not isinstance(error, LeaseLost | NotFound)
     return True
 
 
 @contextmanager
-def extending(client: AsyncClient, receipts: set[str], lease_seconds: float) -> Iterator[None]:
-    """Extend whichever receipts are in the set, three times a lease, so that one round may fail."""
+def extending(jobs: Jobs, lease_seconds: float, lost: Callable[[Job], None]) -> Iterator[None]:
+    """Extend what is held three times a lease, so that one round may fail. `lost` is called on the caller's loop."""
+    loop = asyncio.get_running_loop()
 
-    async def keep() -> None:
+    async def keep(job: Job) -> None:
+        if not job.lease_lost and not await renew(jobs.client, job.delivery.receipt):
+            loop.call_soon_threadsafe(lost, job)
+
+    async def keep_all() -> None:
         while True:
             await asyncio.sleep(lease_seconds / 3)
-            await asyncio.gather(*(renew(client, receipt) for receipt in receipts.copy()))
+            await asyncio.gather(*map(keep, jobs.held.copy().values()))
 
-    keeping = start(keep())
+    keeping = start(keep_all())
     try:
         yield
     finally:

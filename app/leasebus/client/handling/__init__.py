@@ -1,0 +1,1 @@
+"""Calling one handler: its arguments, its thread, and what it may raise."""

@@ -1,0 +1,86 @@
+"""What is known of the message whose handler is running."""
+
+import math
+import os
+import sys
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+from msgspec import UNSET, Raw, UnsetType
+
+from leasebus.model import raw_json
+from leasebus.model.delivery import FollowUp
+from leasebus.model.envelope import Envelope, prepare
+from leasebus.model.errors import TooLarge
+from leasebus.model.limits import MAX_BATCH_ITEMS, Limits
+
+from ..envelopes import encode
+
+_follow_up = msgspec.json.Decoder(FollowUp)
+# An operator can raise these limits, so only the service can apply them.
+_ANY_SIZE = Limits(payload_bytes=sys.maxsize, metadata_bytes=sys.maxsize, depth=500)
+
+
+class Metadata(dict[str, Any]):
+    """A message's metadata, with the facts of its delivery as attributes."""
+
+    __slots__ = ("attempt", "lease_lost", "operation_id", "queue")
+
+    def __init__(self, values: dict[str, Any], operation_id: str, attempt: int = 1, queue: str | None = None) -> None:
+        super().__init__(values)
+        self.operation_id = operation_id
+        self.attempt = attempt
+        self.queue = queue
+        self.lease_lost = False
+
+    @property
+    def correlation_id(self) -> Any:
+        """The id of the message that began the chain."""
+        return self.get("correlation_id", self.operation_id)
+
+    @property
+    def causation_id(self) -> Any:
+        """The id of the message whose handler sent this one, or None."""
+        return self.get("causation_id")
+
+
+@dataclass(slots=True, eq=False)
+class Handling:
+    """One message being handled, and what will go out with its ack."""
+
+    handlers: object  # of the bus that it came through; what is sent on another bus goes out at once
+    metadata: Metadata
+    send: list[FollowUp] = field(default_factory=list)
+    result: Raw | UnsetType = UNSET
+    over: bool = False
+    succeeded: bool = False
+    stop_by: float = math.inf  # the monotonic time after which a handler that still runs is refusing to stop
+    pid: int = field(default_factory=os.getpid)
+
+    def attach(self, envelope: Envelope) -> bool:
+        """Have a message go out with the ack. False if there is no ack left to take it, so it must be sent now."""
+        if self.succeeded or self.pid != os.getpid():
+            return False
+        if self.over:
+            raise RuntimeError(f"{envelope.name} was not sent: the handler behind it failed or was cut short.")
+        if len(self.send) == MAX_BATCH_ITEMS:
+            raise TooLarge(
+                f"A handler can send at most {MAX_BATCH_ITEMS:,} messages with its ack. Have it send commands that "
+                "each send a part."
+            )
+        # Checked as the service will check it, so that a refusal is raised where the handler sends.
+        follow_up = raw_json.decode(_follow_up, encode(envelope))
+        prepare(follow_up, (), _ANY_SIZE)
+        self.send.append(follow_up)
+        return True
+
+    def exit_if_forked(self, error: BaseException | None) -> None:
+        """A process that the handler forked must end with the handler, or it would go on as a second worker."""
+        if self.pid != os.getpid():
+            status = error.code if isinstance(error, SystemExit) else error
+            os._exit(status if isinstance(status, int) else status is not None)
+
+
+handling: ContextVar[Handling | None] = ContextVar("leasebus_handling", default=None)

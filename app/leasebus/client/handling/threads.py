@@ -1,0 +1,100 @@
+"""Threads for sync handlers. Unlike an executor's, a call on one can be interrupted."""
+
+import asyncio
+import ctypes
+import os
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import copy_context
+from queue import SimpleQueue
+from typing import Any
+
+from .context import Handling
+from .outcomes import Interrupted
+
+
+class _ThreadCall:
+    def __init__(self, function: Callable[[], Any], current: Handling) -> None:
+        self._function = function
+        self._current = current
+        self._context = copy_context()
+        self._loop = asyncio.get_running_loop()
+        self._lock = threading.Lock()  # so that an interrupt cannot reach the thread's next call
+        self._thread_id: int | None = None
+        self._interrupted = False
+        self.ended = asyncio.Event()
+        self.result: Any = None
+        self.error: BaseException | None = None
+
+    def run(self) -> None:
+        try:
+            try:
+                with self._lock:
+                    if self._interrupted:
+                        raise Interrupted
+                    self._thread_id = threading.get_ident()
+                self.result = self._context.run(self._function)
+            finally:
+                with self._lock:
+                    self._thread_id = None
+        except BaseException as error:
+            self.error = error
+        self._current.exit_if_forked(self.error)
+
+    def report(self) -> None:
+        with suppress(RuntimeError):  # the loop has closed
+            self._loop.call_soon_threadsafe(self.ended.set)
+
+    def interrupt(self) -> None:
+        """Python raises it between two instructions, so a blocking call, such as a read, has to return first."""
+        with self._lock:
+            if self._thread_id and not self._interrupted:
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(
+                    ctypes.c_ulong(self._thread_id), ctypes.py_object(Interrupted)
+                )
+            self._interrupted = True
+
+
+_idle: list[SimpleQueue[_ThreadCall]] = []  # the inbox of each idle thread
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle.clear)
+
+
+def _serve(inbox: SimpleQueue[_ThreadCall]) -> None:
+    while True:
+        call = inbox.get()
+        call.run()
+        _idle.append(inbox)  # before the report, or the next call would start a thread too many
+        call.report()
+        del call
+
+
+def _idle_thread() -> SimpleQueue[_ThreadCall]:
+    with suppress(IndexError):
+        return _idle.pop()
+    inbox: SimpleQueue[_ThreadCall] = SimpleQueue()
+    # A daemon, so that one that is stuck does not keep the process alive.
+    threading.Thread(target=_serve, args=(inbox,), name="leasebus-handler", daemon=True).start()
+    return inbox
+
+
+async def on_thread(function: Callable[[], Any], current: Handling) -> Any:
+    """Call a function on a thread. A cancellation interrupts it, and is raised only once it has ended."""
+    call = _ThreadCall(function, current)
+    _idle_thread().put(call)
+    stop_by, cancelled = current.stop_by, None
+    while not call.ended.is_set():
+        try:
+            await call.ended.wait()
+        except asyncio.CancelledError as error:
+            cancelled = error
+            current.stop_by = min(current.stop_by, time.monotonic())
+            call.interrupt()
+    if cancelled:
+        current.stop_by = stop_by  # it did stop, and middleware may call it again
+        raise cancelled from call.error
+    if call.error is not None:
+        raise call.error
+    return call.result

@@ -1,0 +1,73 @@
+"""The handlers that are running on one event loop."""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable
+from contextvars import copy_context
+from dataclasses import dataclass, field
+
+from leasebus.model.delivery import Delivery, SettleItem
+
+from ..bus.handlers import Handlers
+from ..handling.context import Handling
+from . import outcomes
+
+STOP_SECONDS = 2  # how long a handler that is told to stop has to clean up
+
+
+@dataclass(slots=True)
+class _Running:
+    delivery: Delivery
+    handling: Handling
+    task: asyncio.Task[None] = field(init=False)
+    interrupted_at: float = math.inf
+    outcome: SettleItem | None = None
+
+
+class Tasks:
+    def __init__(self, handlers: Handlers, timeout_seconds: float | None, ended: Callable[[SettleItem], None]) -> None:
+        """`ended` is called once for each delivery started, when its handler is no longer running."""
+        self._handlers = handlers
+        self._timeout_seconds = timeout_seconds
+        self._ended = ended
+        self._context = copy_context()  # each handler gets a copy, so none sees what another has set
+        self._running: dict[str, _Running] = {}  # by receipt
+
+    def start(self, delivery: Delivery) -> None:
+        running = self._running[delivery.receipt] = _Running(delivery, self._handlers.begin(delivery))
+        running.task = asyncio.create_task(self._run(running), context=self._context.copy())
+        # A callback, because a task that is cancelled before its first step runs none of its code.
+        running.task.add_done_callback(lambda _: self._end(running))
+
+    def interrupt(self, receipt: str, *, lease_lost: bool) -> None:
+        if running := self._running.get(receipt):
+            running.handling.metadata.lease_lost |= lease_lost
+            if running.interrupted_at == math.inf:
+                running.interrupted_at = time.monotonic()
+                running.task.cancel()
+
+    def stuck(self) -> list[str]:
+        """The receipts of the handlers that timed out or were told to stop, and run on."""
+        since = time.monotonic() - STOP_SECONDS
+        running = self._running.items()
+        return [receipt for receipt, each in running if min(each.handling.stop_by, each.interrupted_at) < since]
+
+    async def _run(self, running: _Running) -> None:
+        delivery, current = running.delivery, running.handling
+        try:
+            await self._handlers.run(delivery, current, self._timeout_seconds)
+        except BaseException as error:
+            current.exit_if_forked(error)
+            # A handler that we cut short is not at fault, whatever it raises. One that leaks a cancellation is.
+            if running.interrupted_at == math.inf:
+                running.outcome = outcomes.raised(delivery, error)
+            if isinstance(error, KeyboardInterrupt):  # it may be meant for the program around a `Worker`
+                raise
+        else:
+            current.exit_if_forked(None)
+            running.outcome = outcomes.completed(delivery, current)
+
+    def _end(self, running: _Running) -> None:
+        del self._running[running.delivery.receipt]
+        self._ended(running.outcome or outcomes.released(running.delivery))

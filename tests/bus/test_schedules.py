@@ -108,7 +108,7 @@ async def test_three_instances_send_each_tick_once_through_the_autumn_change(dat
         http = await stack.enter_async_context(client(services[0].url))
         events = []
         for service in services:
-            service.queues.observers.append(lambda changes: events.extend(event for _, event in changes.tally))
+            service.queues.writer.listeners.append(lambda changes: events.extend(event for _, event in changes.counts))
         await set_clock("2040-10-27T22:45Z", *services)
         await put(http, cron="30 2 * * *", timezone="Europe/Berlin")
         answer(await http.put("/schedules/walk", json=HOURLY | {"timezone": "Europe/Berlin"}))

@@ -6,9 +6,9 @@ import re
 import pytest
 
 from leasebus.model.errors import StartupError
-from leasebus.store.operations import claiming, sending
 from tests.operations.conftest import ADMIN_KEY, grant
 from tests.support.api import Queue, answer, client, envelope, invalid, problem
+from tests.support.intercepting import around_batch
 from tests.support.service import start
 from tests.support.sql import execute
 from tests.support.waiting import soon, until
@@ -191,17 +191,14 @@ async def test_revoking_ends_that_keys_waiting_claims_and_no_others(http, queue,
 @on_sqlite
 async def test_a_claim_in_flight_at_the_revocation_hands_back_what_it_took(service, http, queue, holder, park):
     claim = await park(Queue(await holder(WORKER, name="old")), claim_id="c")
-    database, write = service.queues.database, service.queues.database.write
 
-    async def revoke_before_leasing(operation, *arguments, **options):
-        if operation in (claiming.lease, sending.send):
-            database.write = write
-            answer(await http.delete("/keys/old"), 204)
-        return await write(operation, *arguments, **options)
+    async def revoke_before_leasing(write):
+        answer(await http.delete("/keys/old"), 204)
+        return await write()
 
-    database.write = revoke_before_leasing
-    await queue.send()
-    assert await soon(claim) == []
+    with around_batch(service, "claim", revoke_before_leasing):
+        await queue.send()
+        assert await soon(claim) == []
     assert (await queue.claim_one())["attempt"] == 1
 
 

@@ -5,8 +5,7 @@ import re
 
 import pytest
 
-from leasebus.api.metrics import depths
-from leasebus.store import lanes
+from leasebus.queues import depths
 from tests.operations.conftest import ADMIN_KEY, grant
 from tests.operations.scraping import scrape
 from tests.support.api import Queue, answer, client, envelope, problem
@@ -74,16 +73,16 @@ async def test_cheap_counts_are_always_fresh_and_costly_ones_rest(service, monke
         now, counts = now + cost, counts + 1
 
     monkeypatch.setattr(depths, "time", type("time", (), {"monotonic": lambda: now}))
-    census = depths.Census(service.queues, lanes.ALL, share=0.02)
-    monkeypatch.setattr(census, "_count", count)
+    backlog = service.queues.backlog
+    monkeypatch.setattr(backlog, "_count", count)
     for _ in range(50):
-        await census.refresh()
+        await backlog.refresh()
     assert counts == 50
 
     cost, counts, began = 0.5, 0, now
     for _ in range(1000):
         now += 1
-        await census.refresh()
+        await backlog.refresh()
     assert 0.018 < counts * cost / (now - began) < 0.022
 
 

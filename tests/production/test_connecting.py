@@ -9,7 +9,7 @@ from itertools import count
 import pytest
 from sqlalchemy import Engine, event, make_url
 
-from leasebus.store.tables import STRIPES, stripes
+from leasebus.store.tables import stripes
 from tests.production.helpers import assert_wakes, instance, on_servers, refusal
 from tests.support.ports import is_listening
 from tests.support.process import ROOT, run
@@ -99,7 +99,7 @@ async def test_a_first_migration_that_is_cut_short_anywhere_can_finish(database_
         event.remove(Engine, "before_cursor_execute", cut_short)
 
     assert allowed > 10
-    assert len(await execute(database_url, stripes.select())) == STRIPES
+    assert len(await execute(database_url, stripes.select())) == 2048
 
 
 class PgBouncer(Server):

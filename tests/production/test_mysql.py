@@ -5,13 +5,15 @@ import sys
 
 import pytest
 
-from leasebus.model.queue import QueueSettings
-from leasebus.store.changes import Changes
 from leasebus.store.database import Shortcuts
 from leasebus.store.dialects import mysql_sql
 from leasebus.store.dialects.mysql import MySQL
-from leasebus.store.operations import claiming, groups
-from leasebus.store.operations.claiming import Demand, Scan, Want
+from leasebus.store.hooks.groups import Groups
+from leasebus.store.operations import claiming
+from leasebus.store.operations.claiming import ClaimSpec, QueueClaim
+from leasebus.store.rows import StateRow, queue_key
+from leasebus.store.tables import states
+from leasebus.store.transaction import Move
 from tests.production.helpers import instance, refusal
 from tests.queues.test_shortcuts import outcome
 from tests.support.api import Queue, envelope, ids, problem
@@ -85,8 +87,8 @@ async def test_a_claim_in_progress_locks_only_what_it_takes(service, http, datab
 
     session = await service.queues.database.connect()
     try:
-        demand = Demand(queue_id, QueueSettings(), Scan.whole(queue_id), [Want(5, 1, None)])
-        statement, parameters = next(claiming.lease([demand], 1, Shortcuts()))
+        claim = QueueClaim(queue_id, 0, [ClaimSpec(5, 1, None, None)])
+        statement, parameters = next(claiming.claim(service.queues.writer.transaction(), [claim], 1))
         assert len(await session.run(statement, parameters, 0)) == 1
 
         assert await first.claim() == []
@@ -111,16 +113,17 @@ async def test_many_messages_are_found_by_their_keys(queue, unions):
     assert ids(await queue.messages(operation_ids=["d", "unknown", "b"])) == ["b", "d"]
 
 
-async def test_advancing_groups_locks_their_heads_and_nothing_else(service, queue, unions):
+async def test_advancing_groups_locks_their_heads_and_nothing_else(service, queue, database_url, unions):
     names = [f"g{n}" for n in range(6)]
     await queue.send_batch(envelope(name, group=name) for name in names)
     queue_id = service.queues.catalog.ids["orders"]
-    names.sort(key=lambda name: groups.key(queue_id, name.encode()))  # so that the others follow them in the index
-    advancing = {groups.key(queue_id, name.encode()): 0 for name in names[::2]}
+    names.sort(key=lambda name: queue_key(queue_id, name.encode()))  # so that the others follow them in the index
+    advancing = states.c.group_key.in_([queue_key(queue_id, name.encode()) for name in names[::2]])
+    moves = [Move(StateRow(*row), None) for row in await execute(database_url, states.select().where(advancing))]
 
     session = await service.queues.database.connect()
     try:
-        assert len(await session.run(*next(groups.advance(advancing, Changes())), 0)) == 3
+        assert len(await session.run(*next(Groups().finish(service.queues.writer.transaction(), moves)), 0)) == 3
 
         others = await queue.claim(6)
         assert sorted(ids(others)) == sorted(names[1::2])

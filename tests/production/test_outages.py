@@ -9,9 +9,10 @@ from sqlalchemy import make_url
 from leasebus.model.errors import Unavailable
 from leasebus.queues import peers, service
 from leasebus.store.connect import database_at
-from leasebus.store.operations import groups
+from leasebus.store.operations import stripes
 from leasebus.store.statements import clock
 from leasebus.store.tables import states
+from leasebus.store.transaction import Transaction
 from tests.production.helpers import (
     assert_unavailable,
     assert_wakes,
@@ -24,7 +25,6 @@ from tests.production.helpers import (
 )
 from tests.support.api import Queue, answer, client, envelope, ids
 from tests.support.process import run
-from tests.support.service import Clock
 from tests.support.sql import execute
 from tests.support.waiting import soon, until
 
@@ -158,15 +158,14 @@ async def test_a_send_whose_answer_is_lost_still_wakes_a_waiter(proxy, database_
         assert ids(await soon(waiting)) == ["a"]
 
 
-async def test_a_send_by_an_instance_that_dies_before_its_hint_still_wakes_a_waiter(database_url, monkeypatch):
+async def test_a_send_by_an_instance_that_dies_before_telling_still_wakes_a_waiter(database_url, monkeypatch):
     async with instance(database_url) as waiter:
         await waiter.configure()
         async with instance(database_url) as dying:
             await assert_wakes(dying, waiter)
             waiting = await parked(waiter)
-            monkeypatch.setattr(dying.service.queues._peers, "tell", lambda changes: None)
+            monkeypatch.setattr(dying.service.queues.writer, "listeners", [])
             sent = await dying.send()
-        Clock(waiter.service).advance(10, wake=False)
 
         assert ids(await soon(waiting)) == [sent]
 
@@ -183,7 +182,7 @@ async def test_connections_that_the_network_forgot_are_replaced(proxy, database_
 
 async def test_an_instance_that_vanishes_in_a_transaction_loses_its_locks(proxy, database_url):
     def vanish_holding_every_group():
-        yield from groups.lock(range(1024))
+        yield from stripes.lock(Transaction({}, {}), range(1024))
         proxy.forget()
         yield from clock()
 

@@ -25,7 +25,7 @@ async def test_a_repeat_that_meets_a_shutdown_still_gets_its_deliveries(service,
     await queue.send()
     first = await queue.claim_one(claim_id="c")
     repeat = asyncio.create_task(service.queues.claim(queue.name, ClaimRequest(claim_id="c", wait_seconds=60)))
-    await asyncio.sleep(0)  # it has joined its line, and has not been tried
+    await asyncio.sleep(0)  # it has joined its wait queue, and has not been tried
 
     service.queues.stop_waiting()
 
@@ -70,16 +70,18 @@ async def test_a_claim_id_waiting_on_two_instances_gets_one_delivery_on_both(dat
 
 @pytest.mark.databases("postgresql", "mysql")
 async def test_definitions_that_the_database_has_lost_are_forgotten(database_url, service, http, queue):
+    async def forgotten():
+        return (await http.get("/queues/lost")).status_code == 404
+
     await queue.configure(lease_seconds=7)
     await Queue(http, "lost").configure()
-    await until(lambda: service.queues._peers._revision == 2)
 
     await execute(
         database_url,
         "DELETE FROM leasebus_definitions WHERE revision > 1",
         "UPDATE leasebus_installation SET revision = 1",
     )
-    await until(lambda: "lost" not in service.queues.catalog.ids)
+    await until(forgotten)
 
     await Queue(http, "new").send()
     assert await Queue(http, "lost").claim() == []
@@ -101,8 +103,8 @@ async def test_a_postgresql_commit_that_lands_after_its_503_is_delivered():
             await queue.ack(await queue.deliver())
             await require_standby("absent")
             late = await until(stalled_send)
-            service.queues.recheck()
-            await until(lambda: service.queues.claims._lines[queue.name].floors.lowest)  # a look has missed it
+            service.queues.invalidate()
+            await service.queues.claims.finish()  # a probe has missed it
             await require_standby("")
 
             async def delivered():

@@ -105,3 +105,27 @@ async def test_a_send_that_races_a_delete_is_not_lost(queue, http):
         delivery = await queue.claim_one()
         assert delivery["operation_id"] == answer(sent, 201)["operation_id"]
         await queue.ack(delivery)
+
+
+async def test_a_lease_that_is_out_follows_a_raised_max_attempts(queue, clock, maintenance):
+    await queue.configure(max_attempts=1)
+    await queue.deliver("a")
+
+    await queue.configure(max_attempts=2)
+    clock.advance(301)
+
+    assert (await queue.claim_one())["attempt"] == 2
+    clock.advance(301)
+    await queue.configure(max_attempts=3)
+    await maintenance()
+    assert (await queue.message("a"))["error"]["cause"] == "attempts_exhausted"
+
+
+async def test_a_lease_that_is_out_follows_a_lowered_max_attempts(queue, clock):
+    await queue.deliver("a")
+
+    await queue.configure(max_attempts=1)
+    clock.advance(301)
+
+    assert await queue.claim() == []
+    assert await queue.state("a") == "failed"

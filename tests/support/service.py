@@ -45,7 +45,7 @@ class Clock:
         for service in self.services:
             service.queues.database.clock_offset += round(seconds * 1_000_000)
             if wake:
-                service.queues.recheck()
+                service.queues.invalidate()
 
 
 @pytest.fixture

@@ -8,7 +8,8 @@ from sqlalchemy import select
 from leasebus.model.errors import LeaseLost
 from leasebus.model.times import SECOND
 from leasebus.store import lanes
-from leasebus.store.operations import claiming, groups, sending, settling, state_rows
+from leasebus.store.hooks import groups
+from leasebus.store.operations import claiming, sending, settling, state_rows
 from leasebus.store.statements import NOW, Each, Query, one_of, param
 from leasebus.store.tables import messages, states
 
@@ -26,19 +27,19 @@ def breaks(rule):
 
 @breaks(checker.LOST)
 def a_message_is_answered_for_and_not_stored(patch):
-    store, calls = sending.Intake.store, count()
+    store, calls = sending.EnqueueBatch.store, count()
 
-    def forgetful(self, shortcuts):
-        if self._copies and next(calls) % 5 == 4:
-            self._copies.popitem()
-        return store(self, shortcuts)
+    def forgetful(self):
+        if self._new and next(calls) % 5 == 4:
+            self._new.popitem()
+        return store(self)
 
-    patch(sending.Intake, "store", forgetful)
+    patch(sending.EnqueueBatch, "store", forgetful)
 
 
 @breaks(checker.DUPLICATED)
 def a_repeat_replaces_the_tombstone(patch):
-    look = sending.Intake._look
+    look = sending.EnqueueBatch._find_earlier
     completed = Query(
         select(messages.c.id).where(
             one_of(messages.c.operation_id, "ids"),
@@ -48,18 +49,18 @@ def a_repeat_replaces_the_tombstone(patch):
     )
 
     def forgetful(self):
-        rows = yield completed(ids=[draft.operation_id for draft in self._drafts])
-        yield from state_rows.remove([id for (id,) in rows])
+        rows = yield completed(ids=[message.operation_id for message in self._prepared])
+        yield from state_rows.remove_finished([id for (id,) in rows])
         yield from look(self)
 
-    patch(sending.Intake, "_look", forgetful)
+    patch(sending.EnqueueBatch, "_find_earlier", forgetful)
 
 
 @breaks(checker.OVERLAP)
 def a_claim_takes_leases_that_are_about_to_end(patch):
     early = Each(
         select(*claiming._DUE.clause.selected_columns)
-        .where(one_of(states.c.lane, "lanes"), states.c.at.between(param("floor"), NOW + SECOND // 10))
+        .where(one_of(states.c.lane, "lanes"), states.c.at.between(param("watermark"), NOW + SECOND // 10))
         .limit(param("count")),
         **claiming._DUE.varying,
     )
@@ -80,16 +81,17 @@ def a_receipt_is_matched_without_its_token(patch):
 @breaks(checker.REORDERED)
 def a_send_does_not_see_that_its_group_is_occupied(patch):
     occupied = groups.occupied
-    patch(groups, "occupied", lambda _: occupied(()))
+    patch(groups, "occupied", lambda _: occupied([b"no group"]))
 
 
 @breaks(checker.ACK_AND_SEND)
 def a_stale_ack_still_sends(patch):
     settle = settling.settle
 
-    def regardless(settlements, settings, queue_ids, shortcuts):
-        settled = yield from settle(settlements, settings, queue_ids, shortcuts)
-        yield from sending.send([each.send for each in settlements], queue_ids, shortcuts, look_first=True)
+    def regardless(tx, settlements):
+        settled = yield from settle(tx, settlements)
+        tx.expects_repeats = True
+        yield from sending.send(tx, [each.send for each in settlements])
         return settled
 
     patch(settling, "settle", regardless)
@@ -99,10 +101,10 @@ def a_stale_ack_still_sends(patch):
 def an_ack_drops_what_it_sends(patch):
     settle = settling.settle
 
-    def without_sending(settlements, *rest):
+    def without_sending(tx, settlements):
         for each in settlements:
             each.send = ()
-        return settle(settlements, *rest)
+        return settle(tx, settlements)
 
     patch(settling, "settle", without_sending)
 

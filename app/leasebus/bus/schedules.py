@@ -13,8 +13,6 @@ from leasebus.model.schedule import Schedule, ScheduleRequest
 from leasebus.model.times import FOREVER, to_datetime
 from leasebus.queues import Queues
 from leasebus.queues.background import survive
-from leasebus.queues.sends import despite_clashes
-from leasebus.store.operations import ticking
 
 from .cron import Cron, check_cron
 from .message_types import MessageTypes
@@ -83,7 +81,7 @@ class Schedules:
     async def delete(self, name: str) -> None:
         if not await self._records.remove(check_queue_name(name, field="schedule")):
             raise _missing(name)
-        await self._queues.database.write(ticking.forget, name)
+        await self._queues.ticks.forget(name)
 
     async def run_once(self) -> None:
         """Send the message of each schedule's latest tick, unless that has been done."""
@@ -92,7 +90,7 @@ class Schedules:
         now = await self._queues.now()
         if due := [name for name in self._records.items if self._next_ticks.get(name, 0) <= now]:
             await self._queues.definitions.refresh()  # one may just have been changed or deleted elsewhere
-            sent = await self._queues.database.read(ticking.latest, due)
+            sent = await self._queues.ticks.latest(due)
             for name in due:
                 await survive(self._catch_up(name, sent.get(name, 0), now))
 
@@ -108,24 +106,18 @@ class Schedules:
         next_ticks[name] = record.cron.next_tick(now)
 
     async def _send(self, schedule: Schedule, tick: int) -> None:
-        queues, database = self._queues, self._queues.database
-        draft = await self._draft(schedule, tick)
-        await queues.catalog.ensure(draft.queues)
-        changes = await despite_clashes(
-            lambda _: database.write(ticking.tick, schedule.name, tick, draft, queues.catalog.ids, database.shortcuts)
-        )
-        queues.publish(changes)
+        await self._queues.ticks.send(schedule.name, tick, await self._draft(schedule, tick))
 
     async def _draft(self, schedule: Schedule, tick: int) -> PreparedMessage:
         operation_id = f"schedule:{schedule.name}:{to_datetime(tick):%Y-%m-%dT%H:%M:%SZ}"
         envelope = Envelope(operation_id=operation_id, **asdict(schedule.message))
         (draft,) = await self._drafts([(envelope, schedule.queue, "message")])
-        self._queues.sends.measure([draft])  # refuses a fan-out that is over the limits
+        self._queues.sends.weigh([draft])  # refuses a fan-out that is over the limits
         return draft
 
     async def _views(self, names: Sequence[str]) -> list[Schedule]:
         records = [self._records.items[name] for name in names]
-        sent = await self._queues.database.read(ticking.latest, names)
+        sent = await self._queues.ticks.latest(names)
         return [_view(record, sent.get(record.schedule.name, 0)) for record in records]
 
     def _reconsider(self, changed: str, record: _Record | None) -> None:

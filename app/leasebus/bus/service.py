@@ -13,7 +13,6 @@ from leasebus.model.route import ExplainRequest, Explanation
 from leasebus.model.states import FINISHED, Cause
 from leasebus.model.times import from_seconds
 from leasebus.queues import Queues
-from leasebus.store.operations import repeats
 
 from .message_types import MessageTypes
 from .routes import Routes
@@ -35,6 +34,8 @@ class Bus:
         self, addressed: Iterable[tuple[Envelope, str | None, str]], traceparent: bytes | None = None
     ) -> list[PreparedMessage]:
         """Check envelopes, each with its queue (or None, to be routed) and its path in the request."""
+        if not self._queues.peers.current:
+            await self._queues.peers.renew()
         drafts = []
         for envelope, queue, path in addressed:
             checked = prepare(envelope, () if queue is None else (queue,), self._queues.limits, path, traceparent)
@@ -107,8 +108,9 @@ class Bus:
     async def _hold_to_types(self, drafts: Sequence[PreparedMessage]) -> None:
         """A repeat is let through: its type may have changed since, and a refusal would say it was never stored."""
         if refusals := await self.types.refusals(drafts):
-            indexes, catalog = sorted(refusals), self._queues.catalog
+            indexes = sorted(refusals)
             await self._queues.definitions.refresh()
-            new = await self._queues.database.read(repeats.first_new, [drafts[i] for i in indexes], catalog.ids)
-            if new is not None:
-                raise refusals[indexes[new]]
+            answers = await self._queues.sends.judge([drafts[index] for index in indexes])
+            for index, answer in zip(indexes, answers, strict=True):
+                if isinstance(answer, Exception) or not answer.duplicate:
+                    raise refusals[index]

@@ -9,18 +9,15 @@ from tempfile import TemporaryDirectory
 
 from leasebus.bus import Bus
 from leasebus.model import times
-from leasebus.model.envelope import prepare
+from leasebus.model.envelope import Accepted, prepare
 from leasebus.model.errors import LeasebusError
 from leasebus.model.fields import check_queue_name
 from leasebus.model.limits import Limits
 from leasebus.model.states import State
-from leasebus.queues import Queues
-from leasebus.queues.sends import despite_clashes
+from leasebus.queues import ImportedMessage, Queues
 from leasebus.store.connect import database_at
 from leasebus.store.database import Database, StatementFailed
 from leasebus.store.dialects.sqlite import SQLite
-from leasebus.store.operations import importing
-from leasebus.store.operations.importing import Arrival, Verdict
 from leasebus.store.tables import VERSION_TABLE
 
 from .records import Record, Refusal
@@ -44,7 +41,6 @@ class Target:
     def __init__(self, queues: Queues) -> None:
         self._queues = queues
         self._bus = Bus(queues)
-        self._look_first = False
 
     async def take_all(self, pages: AsyncIterator[list[Record | Refusal]], report: Callable[[Tally], None]) -> None:
         """Each page is read while the one before it is stored. Once cancelled, it still reports what it stored."""
@@ -66,25 +62,25 @@ class Target:
 
     async def _take(self, page: list[Record | Refusal]) -> Tally:
         tally = Tally()
-        records, arrivals = [], []
+        records, imported = [], []
         for record in page:
             if isinstance(record, Refusal):
                 tally.refusals.append(record)
                 continue
             try:
-                arrivals.append(await self._check(record))
+                imported.append(await self._check(record))
                 records.append(record)
             except LeasebusError as error:
                 tally.refusals.append(Refusal(record.origin, error.detail))
-        for record, verdict in zip(records, await self._store(arrivals), strict=True):
-            if isinstance(verdict, LeasebusError):
-                tally.refusals.append(Refusal(record.origin, verdict.detail))
+        for record, answer in zip(records, await self._store(imported), strict=True):
+            if isinstance(answer, LeasebusError):
+                tally.refusals.append(Refusal(record.origin, answer.detail))
             else:
-                tally.taken[record.queue, DUPLICATE if verdict.duplicate else record.outcome or WAITING] += 1
+                tally.taken[record.queue, DUPLICATE if answer.duplicate else record.outcome or WAITING] += 1
         tally.refusals.sort()
         return tally
 
-    async def _check(self, record: Record) -> Arrival:
+    async def _check(self, record: Record) -> ImportedMessage:
         queue = check_queue_name(record.queue)
         at = max(0, times.from_datetime(record.at))
         if record.outcome is None:
@@ -92,31 +88,17 @@ class Target:
             checked.available_at = at
         else:  # history need not fit today's message types
             checked = prepare(record.envelope, (queue,), self._queues.limits)
-        return Arrival(checked, max(0, times.from_datetime(record.sent_at)), record.outcome, at)
+        return ImportedMessage(checked, max(0, times.from_datetime(record.sent_at)), record.outcome, at)
 
-    async def _store(self, arrivals: Sequence[Arrival]) -> list[Verdict]:
-        database, catalog = self._queues.database, self._queues.catalog
-        await catalog.ensure({arrival.draft.queues[0] for arrival in arrivals})
-        verdicts, changes = await despite_clashes(
-            lambda clashed: database.write(
-                importing.store, arrivals, catalog.ids, look_first=self._look_first or clashed
-            )
-        )
-        self._queues.publish(changes)
-        # A first run meets no repeats, and a second meets little else.
-        self._look_first = any(isinstance(verdict, LeasebusError) or verdict.duplicate for verdict in verdicts)
-        return verdicts
+    async def _store(self, imported: Sequence[ImportedMessage]) -> list[Accepted | LeasebusError]:
+        return await self._queues.sends.store_imported(imported)
 
 
 class _Rehearsal(Target):
     """Judges the rows, and writes nothing."""
 
-    async def _store(self, arrivals: Sequence[Arrival]) -> list[Verdict]:
-        known = self._queues.catalog.ids
-        names = {arrival.draft.queues[0] for arrival in arrivals}
-        ids = {name: known.get(name, -number) for number, name in enumerate(names, 1)}
-        verdicts, _ = await self._queues.database.read(importing.judge, arrivals, ids, look_first=bool(known))
-        return verdicts
+    async def _store(self, imported: Sequence[ImportedMessage]) -> list[Accepted | LeasebusError]:
+        return await self._queues.sends.judge([each.message for each in imported])
 
 
 @asynccontextmanager
@@ -135,7 +117,7 @@ async def open_target(database: Database, limits: Limits) -> AsyncIterator[Targe
 async def open_rehearsal(url: str, limits: Limits) -> AsyncIterator[Target]:
     """The database need not have our tables yet."""
     with TemporaryDirectory(prefix="leasebus-") as folder:
-        # Opening a SQLite file creates it, or changes its journal mode. An empty one gives the same verdicts.
+        # Opening a SQLite file creates it, or changes its journal mode. An empty one gives the same answers.
         database = database_at(f"sqlite:///{folder}/empty.db" if await _is_unused_file(url) else url)
         queues = Queues(database, b"", limits)  # it issues no receipts
         target = _Rehearsal(queues)

@@ -6,21 +6,12 @@ from msgspec import UNSET, Meta, UnsetType
 
 from . import fields
 from .envelope import Envelope
-from .fields import Answer, Request, doc
-from .limits import MAX_BATCH_ITEMS
+from .fields import Answer, Request, doc, encode_text
+from .limits import MAX_BATCH_ITEMS, MAX_ID_BYTES
 from .states import Action, Kind
 
 Receipt = Annotated[str, doc("Opaque and URL-safe. It belongs to one delivery; keep it out of logs.")]
 _Reason = Annotated[str, doc("Any text, cut at 8 KiB.", example="The card was declined.")]
-
-
-class ClaimRequest(Request):
-    """How much to take, and how long to wait for it."""
-
-    max_messages: Annotated[int, Meta(ge=1, le=MAX_BATCH_ITEMS), doc("The default is 1.")] | None = None
-    lease_seconds: Annotated[fields.LeaseSeconds, doc("The default is the queue's.")] | None = None
-    wait_seconds: Annotated[fields.WaitSeconds, doc("How long to wait for a first message.")] | None = None
-    claim_id: fields.ClaimId | None = None
 
 
 class Delivery(Answer):
@@ -41,12 +32,7 @@ class Delivery(Answer):
     payload_base64: fields.BinaryPayload | None = None
     group: fields.Group | None = None
     traceparent: fields.Traceparent | None = None
-
-
-class Claimed(Answer):
-    """Empty when there is nothing to deliver."""
-
-    deliveries: list[Delivery]
+    lapses: Annotated[int, doc("How many of its earlier leases ran out unanswered, if any did.")] | None = None
 
 
 class FollowUp(Envelope, kw_only=True):
@@ -119,10 +105,13 @@ ACTION_BODIES: dict[Action, type[Request]] = {
 }
 
 
+_SettleItems = Annotated[list[SettleItem], Meta(max_length=MAX_BATCH_ITEMS)]
+
+
 class SettleBatch(Request):
     """Items succeed or fail one by one."""
 
-    items: Annotated[list[SettleItem], Meta(max_length=MAX_BATCH_ITEMS)]
+    items: _SettleItems
 
 
 class SettledItem(Answer):
@@ -139,3 +128,30 @@ class SettledBatch(Answer):
     """One result for each item, in order."""
 
     results: list[SettledItem]
+
+
+class ClaimRequest(Request):
+    """How much to take, and how long to wait for it."""
+
+    max_messages: Annotated[int, Meta(ge=1, le=MAX_BATCH_ITEMS), doc("The default is 1.")] | None = None
+    lease_seconds: Annotated[fields.LeaseSeconds, doc("The default is the queue's.")] | None = None
+    wait_seconds: Annotated[fields.WaitSeconds, doc("How long to wait for a first message.")] | None = None
+    claim_id: fields.ClaimId | None = None
+    worker: fields.Worker | None = None
+    settle: Annotated[_SettleItems, doc("Receipt actions, which are committed before the claim is tried.")] | None = (
+        None
+    )
+
+    def encoded_names(self) -> tuple[bytes | None, bytes | None]:
+        """Its `claim_id` and `worker`, checked."""
+        return (
+            None if self.claim_id is None else encode_text(self.claim_id, MAX_ID_BYTES, "", "claim_id"),
+            None if self.worker is None else encode_text(self.worker, MAX_ID_BYTES, "", "worker"),
+        )
+
+
+class Claimed(Answer):
+    """`deliveries` is empty when there is nothing to deliver."""
+
+    deliveries: list[Delivery]
+    settled: Annotated[list[SettledItem], doc("One result for each item of `settle`, in order.")] | None = None

@@ -51,6 +51,9 @@ ClaimId = Annotated[
         "0b9f4c1e-6f0a-4d53-9c57-2f1d6a8e3b74",
     ),
 ]
+Worker = Annotated[
+    str, _text("The name of a worker, shown on the messages that it holds.", limits.MAX_ID_BYTES, "web-1:42")
+]
 Version = Annotated[int, Meta(ge=1, le=limits.MAX_INTEGER), doc("The version of the message's shape.")]
 Priority = Annotated[int, Meta(ge=0, le=9), doc("Higher is delivered first. The default is 4.")]
 MaxAttempts = Annotated[

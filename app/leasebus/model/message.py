@@ -48,6 +48,7 @@ class Message(Answer, kw_only=True):
     available_at: Annotated[fields.Time, doc("When it is or was due, while it waits.")] | None = None
     expires_at: Annotated[fields.Time, doc("When its TTL ends.")] | None = None
     lease_expires_at: fields.Time | None = None
+    worker: fields.Worker | None = None
     finished_at: fields.Time | None = None
     result: fields.Result | UnsetType = UNSET
     error: Failure | None = None

@@ -1,16 +1,20 @@
 """A checked receipt action, as the store takes it."""
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 from msgspec import UNSET, Struct
 
 from . import raw_json, times
 from .delivery import ACTION_BODIES, SettleItem
 from .envelope import PreparedMessage
-from .errors import invalid
+from .errors import LeasebusError, invalid
 from .limits import MAX_REASON_BYTES, Limits
 from .signing import Lease
 from .states import Action
+
+# None, or the new end of an extended lease, or the refusal.
+Outcome: TypeAlias = int | LeasebusError | None
 
 
 class Settlement(Struct, gc=False):

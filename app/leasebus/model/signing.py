@@ -16,10 +16,10 @@ class Lease(Struct, frozen=True, gc=False):
     message_id: int
     token: int
     queue_id: int
-    stripe: int  # of the message's group, or UNGROUPED
+    stripe: int  # of the message's group, or NO_STRIPE
 
 
-UNGROUPED = -1
+NO_STRIPE = -1
 RECEIPT_LAYOUT = ">qqIh"
 
 

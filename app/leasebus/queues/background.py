@@ -3,22 +3,28 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any
+from typing import Any, TypeVar
 
 from leasebus.model.errors import Unavailable
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 
 class Background:
     def __init__(self) -> None:
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: set[asyncio.Task[Any]] = set()
 
-    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
+
+    def shield(self, work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
+        """Work that goes on if whoever awaits it is cancelled, as a request may be at any moment."""
+        return asyncio.shield(self.spawn(work))
 
     def every(self, seconds: float, work: Callable[[], Awaitable[object]]) -> None:
         """Rest, work, and repeat, whatever goes wrong."""

@@ -1,10 +1,11 @@
 """The queues that exist, and their settings."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence, Set
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from leasebus.model.envelope import PreparedMessage
 from leasebus.model.queue import QueueSettings
 
 from .definitions import Definitions
@@ -43,19 +44,32 @@ class Catalog:
             await self._definitions.refresh()
         return self.by_name.get(name)
 
-    async def ensure(self, names: Iterable[str]) -> None:
-        for name in names:
+    async def find_ids(self, ids: Set[int]) -> None:
+        if not ids <= self.names.keys():
+            await self._definitions.refresh()
+
+    async def ensure(self, messages: Sequence[PreparedMessage]) -> None:
+        """Create the messages' queues. No other instance is waited for: each looks up a queue that it lacks."""
+        for name in _queues_of(messages):
             record = self.by_name.get(name)
             if record is None or record.deleted:
-                await self.change(name, lambda record: record)
+                await self._records.change(name, _existing, everywhere=False)
 
-    async def reserve(self, names: Iterable[str]) -> None:
+    async def reserve(self, messages: Sequence[PreparedMessage]) -> None:
         """Give ids to queues that a write may yet not use. Each shows once it holds a message."""
-        for name in names:
+        for name in _queues_of(messages):
             if name not in self.by_name:
-                await self._records.change(name, lambda old, id: old or QueueRecord(id, deleted=True))
+                await self._records.change(name, lambda old, id: old or QueueRecord(id, deleted=True), everywhere=False)
 
     async def change(self, name: str, edit: Callable[[QueueRecord], QueueRecord]) -> QueueRecord:
         """Edit a queue, creating it first if need be."""
-        await self._records.change(name, lambda old, id: edit(replace(old, deleted=False) if old else QueueRecord(id)))
+        await self._records.change(name, lambda old, id: edit(_existing(old, id)))
         return self.by_name[name]
+
+
+def _existing(record: QueueRecord | None, id: int) -> QueueRecord:
+    return replace(record, deleted=False) if record else QueueRecord(id)
+
+
+def _queues_of(messages: Sequence[PreparedMessage]) -> set[str]:
+    return {queue for queues in {message.queues for message in messages} for queue in queues}

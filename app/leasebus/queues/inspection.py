@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from itertools import islice
 
 from leasebus.model import times
+from leasebus.model.diagnosis import FailureSummary, Sighting
 from leasebus.model.errors import NotFound, invalid
 from leasebus.model.fields import encode_text
 from leasebus.model.limits import MAX_ID_BYTES, MAX_NAME_BYTES, Limits
@@ -13,7 +14,7 @@ from leasebus.model.signing import Signer
 from leasebus.model.states import State
 from leasebus.store import lanes
 from leasebus.store.database import Database
-from leasebus.store.operations import depths, reading
+from leasebus.store.operations import depths, diagnosing, reading
 from leasebus.store.operations.depths import Depth
 from leasebus.store.operations.reading import Position, Selection, Stored
 
@@ -99,6 +100,17 @@ class Inspection:
         settings = self._catalog.settings[selection.queue_id]
         messages = [views.message(stored, queue, settings) for stored in found]
         return MessagePage(messages, self._cursors.sign(*rest) if rest else None)
+
+    async def failures(self, queue: str) -> FailureSummary:
+        record = await self.record(queue)
+        await self._maintenance.reap_briefly()
+        return await self._database.read(diagnosing.summary, record.id)
+
+    async def sightings(self, operation_id: str, visible: Callable[[str], bool]) -> list[Sighting]:
+        encoded = encode_text(operation_id, MAX_ID_BYTES, "", "operation_id")
+        await self._definitions.refresh()
+        queues = {id: name for id, name in self._catalog.names.items() if visible(name)}
+        return await self._database.read(diagnosing.sightings, queues, encoded)
 
     async def select(self, queue: str, selector: Selector) -> Selection:
         ids = selector.operation_ids

@@ -1,17 +1,19 @@
 """The work that time makes: failing what has expired, and removing what has been kept long enough."""
 
 import time
-from collections.abc import Callable
 
+from leasebus.model.states import State
 from leasebus.model.times import SECOND, from_seconds
-from leasebus.store.changes import Changes
 from leasebus.store.database import Database
-from leasebus.store.operations import maintenance
+from leasebus.store.operations import maintenance, reading, settling
+from leasebus.store.operations.reading import Selection
+from leasebus.store.operations.state_rows import CHUNK_ROWS
 from leasebus.store.statements import clock
 
 from .background import Background
 from .catalog import Catalog
-from .definitions import Definitions
+from .peers import Peers
+from .writer import Writer
 
 _REAP_SECONDS = 0.5
 _CLEAN_SECONDS = 2
@@ -23,14 +25,12 @@ LONGEST_COMMIT = 300 * SECOND  # a tombstone shows only some time after the mome
 class Maintenance:
     """Safe in every instance at once."""
 
-    def __init__(
-        self, database: Database, definitions: Definitions, catalog: Catalog, publish: Callable[[Changes], None]
-    ) -> None:
+    def __init__(self, database: Database, writer: Writer, catalog: Catalog, peers: Peers) -> None:
         self._database = database
-        self._definitions = definitions
+        self._writer = writer
         self._catalog = catalog
-        self._publish = publish
-        self._floors: dict[int, int] = {}  # no tombstone of the queue is older, so most need no look for days
+        self._peers = peers
+        self._watermarks: dict[int, int] = {}  # no tombstone of the queue is older, so most go unread for days
 
     def start(self, background: Background) -> None:
         background.every(_REAP_SECONDS, self.reap)
@@ -51,9 +51,17 @@ class Maintenance:
         deadline = time.monotonic() + seconds
         # The check is a read, so that it does not queue behind writes when there is nothing to do.
         while await self._database.read(maintenance.any_dead):
-            progress, changes = await self._database.write(maintenance.reap, self._catalog.settings)
-            self._publish(changes)
-            if not progress or time.monotonic() > deadline:
+            if not await self._writer.write(maintenance.reap) or time.monotonic() > deadline:
+                return
+
+    async def apply_max_attempts(self, queue_id: int) -> None:
+        """Bring the leases that are out into line with a changed setting."""
+        selection, after = Selection(queue_id, state=State.LEASED), None
+        while True:
+            entries, after = await self._database.read(reading.scan, selection, after, CHUNK_ROWS)
+            if entries:
+                await self._writer.write(settling.apply_max_attempts, [entry.id for entry in entries])
+            if after is None:
                 return
 
     async def _remove_tombstones(self) -> None:
@@ -66,18 +74,21 @@ class Maintenance:
                 more |= await self._remove_tombstones_of(ids[start : start + _QUEUES_PER_STATEMENT], now)
 
     async def _remove_tombstones_of(self, ids: list[int], now: int) -> bool:
-        oldest = await self._database.read(maintenance.oldest_tombstones, {id: self._floors.get(id, 0) for id in ids})
+        oldest = await self._database.read(
+            maintenance.oldest_tombstones, {id: self._watermarks.get(id, 0) for id in ids}
+        )
         for id in ids:
-            self._floors[id] = min(oldest.get(id, now), now - LONGEST_COMMIT)
+            self._watermarks[id] = min(oldest.get(id, now), now - LONGEST_COMMIT)
         old = [id for id, at in oldest.items() if at + self._retention(id) <= now]
         if not old:
             return False
-        await self._definitions.refresh()  # a retention may just have been raised elsewhere
+        if not self._peers.current:  # a retention may have been raised
+            await self._peers.renew()
         retentions = {id: self._retention(id) for id in old}
-        return await self._database.write(maintenance.remove_tombstones, self._floors, retentions)
+        return await self._database.write(maintenance.remove_tombstones, self._watermarks, retentions)
 
     def _may_have_outlived(self, id: int, now: int) -> bool:
-        return self._floors.get(id, 0) + self._retention(id) <= now
+        return self._watermarks.get(id, 0) + self._retention(id) <= now
 
     def _retention(self, id: int) -> int:
         return from_seconds(self._catalog.settings[id].retention_seconds)

@@ -53,7 +53,7 @@ class Outcomes:
             else:
                 self._suspect(watched)
 
-    def recheck(self) -> None:
+    def invalidate(self) -> None:
         for queue_id in self._watchers:
             self.finished(queue_id, ())
 

@@ -1,144 +1,222 @@
-"""Telling other processes on the same database what changed, and hearing from them.
+"""The other instances on the same database: telling them what changed, and hearing from them.
 
-Hints are rows that every process polls for. Where the database has NOTIFY, that only makes them poll at
-once. Each process also posts an empty hint every second, so one that hears nothing knows that it is alone
-and saves the work of hinting. Hints are numbered, and a gap has those who see it look at everything again.
+Each instance posts numbered notifications, at least one a second, and polls for the others'. Where the database has
+NOTIFY, that only makes them poll at once. A gap in a peer's numbers, or its silence, means that some were lost.
+
+What an instance has cached is a lease: it is `current` for a second after a poll, and must `renew` it before serving
+after that. So `synchronize` need only wait until each peer has confirmed a notification, or a second has passed.
 """
 
 import asyncio
 import secrets
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 import msgspec
 
+from leasebus.batching import Batcher
 from leasebus.model.errors import Unavailable
-from leasebus.model.times import SECOND
+from leasebus.model.times import FOREVER, SECOND
 from leasebus.store.changes import Changes
 from leasebus.store.database import Database
-from leasebus.store.operations import hints
+from leasebus.store.operations import notifications
+from leasebus.store.operations.notifications import Notification
 
 from .background import Background, survive
 from .definitions import Definitions
 
-_POLL_SECONDS = 0.15
-_JOIN_SECONDS = 2 * _POLL_SECONDS
-_HEARTBEAT_SECONDS = 1
-_POST_GAP_SECONDS = 0.008
-_OVERLAP = SECOND // 10  # a hint commits a little after the time that it bears
+# A commit that makes a message due longer ago than this is late. Watermarks stay this far in the past, so that a
+# claim finds every other message even before its instance has heard of it.
+LATE = SECOND // 4
 
-_Body = tuple[dict[int, int], list[int]]  # Changes.due, and the queues in which something finished
-_decode = msgspec.msgpack.Decoder(_Body).decode
+_LEASE_SECONDS = 1
+_HEARTBEAT_SECONDS = 1
+_SILENCE_SECONDS = notifications.LIFETIME / SECOND  # after which a peer is taken to be gone
+_POLL_SECONDS = 0.15
+_EAGER_POLL_SECONDS = 0.01  # while someone is synchronizing
+_POST_GAP_SECONDS = 0.008
+_OVERLAP = SECOND // 10  # a notification commits a little after the time that it bears
+
+# A lease must run out while the host sleeps too, and Linux's monotonic clock stands still then.
+_CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
+
+
+class _Status(msgspec.Struct, omit_defaults=True):
+    confirms: dict[int, int] = {}  # by peer, the latest notification that is in force at the sender
+    asks: bool = False  # for a confirmation at once
+    leaves: bool = False
+
+
+class _Peer(NamedTuple):
+    sequence: int
+    status: _Status
+    heard_at: float
+
+
+# Changes.due, and the queues in which something finished. Older releases read this too, so its shape is fixed.
+_decode_body = msgspec.msgpack.Decoder(tuple[dict[int, int], list[int]]).decode
+_decode_status = msgspec.msgpack.Decoder(_Status).decode
 
 
 class Peers:
     def __init__(
-        self, database: Database, definitions: Definitions, hear: Callable[[Changes], None], recheck: Callable[[], None]
+        self,
+        database: Database,
+        definitions: Definitions,
+        hear: Callable[[Changes], None],
+        invalidate: Callable[[], None],
     ) -> None:
+        """`hear` is told what the others changed, and `invalidate` that changes may have been missed."""
         self._database = database
         self._definitions = definitions
         self._hear = hear
-        self._recheck = recheck
+        self._invalidate = invalidate
         self._id = secrets.randbits(63)
-        self._sequence = 0
+        self._peers: dict[int, _Peer] = {}
+
+        self._posts: Batcher[_Status, int] = Batcher(self._post, FOREVER)
         self._unposted = Changes()
-        self._heard: dict[int, hints.Hint] = {}  # the latest from each peer
-        self._polled_at: int | None = None
-        self._unjoined_until = 0.0
+        self._sequence = 0
+        self._posted_at = -_SILENCE_SECONDS
+        self._post_soon = asyncio.Event()
+
+        self._polls: Batcher[bool, None] = Batcher(self._poll, FOREVER)
+        self._polled_at: int | None = None  # on the database's clock; None at first, and after a failure
         self._revision = 0
-        self._news = asyncio.Event()
-        self._rung = asyncio.Event()
+        self._current_until = 0.0
+        self._eager_until = 0.0
+        self._poll_soon = asyncio.Event()
 
     @property
-    def alone(self) -> bool:
-        """No other process is writing: one that joined after our last poll is still waiting for us to hear of it."""
-        return not self._heard and (not self._database.shared or time.monotonic() < self._unjoined_until)
+    def current(self) -> bool:
+        """Whether every change that any instance has answered is in force here."""
+        return not self._database.shared or _now() < self._current_until
+
+    async def renew(self) -> None:
+        """Catch up with all that was answered before this call. Concurrent calls share one poll."""
+        await self._polls.submit(False)
+
+    async def synchronize(self) -> None:
+        """Return once everything that this instance has committed is in force on every other."""
+        if not self._database.shared:
+            return
+        sequence = await self._posts.submit(_Status(asks=True))
+        deadline = _now() + _LEASE_SECONDS
+        await self._polls.submit(True)
+        while _now() < deadline and not self._confirmed(sequence):
+            await asyncio.sleep(_EAGER_POLL_SECONDS)
+            await self.renew()
 
     async def join(self, background: Background) -> None:
-        await self._post()
-        await self._poll()
-        background.spawn(self._repeat(self._post, self._news, _HEARTBEAT_SECONDS, _POST_GAP_SECONDS))
-        background.spawn(self._repeat(self._poll, self._rung, _POLL_SECONDS, 0))
+        await self.synchronize()  # the others post promptly only once they know of a peer
+        background.spawn(_repeat(self._post_news, self._post_soon, lambda: _HEARTBEAT_SECONDS))
+        background.spawn(_repeat(self.renew, self._poll_soon, self._poll_interval))
         background.spawn(self._listen())
-        background.every(hints.LIFETIME / SECOND, lambda: self._database.write(hints.remove_old))
-        if self._heard:
-            await asyncio.sleep(_JOIN_SECONDS)  # until they have heard of us, the others do not hint
+        background.every(_SILENCE_SECONDS, lambda: self._database.write(notifications.remove_old))
 
     async def leave(self) -> None:
-        if self._news.is_set():
-            await survive(self._post())
+        """Spare the others from waiting for this instance."""
+        await self._polls.finish()
+        if self._sequence:
+            await survive(self._posts.submit(_Status(leaves=True)))
 
     def tell(self, changes: Changes) -> None:
-        if self._heard and (changes.due or changes.finished):
+        if self._database.shared and (changes.due or changes.finished):
             for lane, at in changes.due.items():
                 self._unposted.falls_due(lane, at)
-            for queue_id in changes.finished:
-                self._unposted.finished[queue_id] = []
-            self._news.set()
+            self._unposted.finished.update({queue_id: [] for queue_id in changes.finished})
+            if self._peers:
+                self._post_soon.set()
 
-    def doubt(self) -> None:
-        """A write may have committed without our knowing what it changed."""
-        self._recheck()
-        self._leave_gap()
+    def invalidate_everywhere(self) -> None:
+        """For a write that may have committed without our knowing what it changed."""
+        self._invalidate()
+        self._sequence += 1  # the gap tells the others
+        self._post_soon.set()
 
-    def _leave_gap(self) -> None:
-        self._sequence += 1
-        self._news.set()
+    def _confirmed(self, sequence: int) -> bool:
+        statuses = (peer.status for peer in self._peers.values())
+        return all(status.leaves or status.confirms.get(self._id, 0) >= sequence for status in statuses)
 
-    async def _repeat(
-        self, work: Callable[[], Awaitable[None]], sooner: asyncio.Event, rest: float, gap: float
-    ) -> None:
-        while True:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(rest):
-                    await sooner.wait()
-            sooner.clear()
-            await survive(work())
-            await asyncio.sleep(gap)
+    def _poll_interval(self) -> float:
+        return _EAGER_POLL_SECONDS if _now() < self._eager_until else _POLL_SECONDS
 
     async def _listen(self) -> None:
         while True:
-            await survive(self._database.listen(lambda sender: None if sender == self._id else self._rung.set()))
+            await survive(self._database.listen(lambda sender: None if sender == self._id else self._poll_soon.set()))
             await asyncio.sleep(_HEARTBEAT_SECONDS)
 
-    async def _post(self) -> None:
+    async def _post_news(self) -> None:
+        try:
+            await self._posts.submit(_Status())
+        except Unavailable:
+            self._post_soon.clear()  # the failure itself has set it, which would make an outage a busy loop
+            raise
+        await asyncio.sleep(_POST_GAP_SECONDS)
+
+    async def _post(self, wanted: Sequence[_Status]) -> list[int]:
         changes, self._unposted = self._unposted, Changes()
         body = msgspec.msgpack.encode((changes.due, list(changes.finished))) if changes.due or changes.finished else b""
-        self._sequence += 1
-        try:
-            await self._database.write(hints.post, self._id, self._sequence, body, self._database.ring)
-        except Unavailable:
-            self._news.clear()  # this failure's own doubt must not make an outage a busy loop
-            raise
+        confirms = {id: peer.sequence for id, peer in self._peers.items()}
+        status = _Status(confirms, any(each.asks for each in wanted), any(each.leaves for each in wanted))
+        self._sequence = sequence = self._sequence + 1
+        began, notify = _now(), self._database.notify
+        await self._database.write(notifications.post, self._id, sequence, body, msgspec.msgpack.encode(status), notify)
+        self._posted_at = began
+        return [sequence] * len(wanted)
 
-    async def _poll(self) -> None:
-        began = time.monotonic()
-        since, self._polled_at = self._polled_at, None
-        found, now, revision = await self._database.read(hints.since, since and since - _OVERLAP, self._id)
-        self._polled_at = now
+    async def _poll(self, thorough: Sequence[bool]) -> list[None]:
+        """A thorough poll reads all that is recent, and so misses no peer whose last post was slow to commit."""
+        # The lease also ends before the others could take this instance to be gone, and stop waiting for it.
+        current_until = min(_now() + _LEASE_SECONDS, self._posted_at + _SILENCE_SECONDS - _LEASE_SECONDS)
+        last, self._polled_at = self._polled_at, None
+        since = None if last is None or any(thorough) else last - _OVERLAP
+        found, now, revision = await self._database.read(notifications.since, since, self._id)
+        if last is None or revision != self._revision:
+            # After an outage this may be another server, which lacks the latest changes.
+            await self._definitions.load(afresh=last is None or revision < self._revision)
+            self._revision = revision
 
         changes = Changes(now)
-        missed, known = since is None, set(self._heard)
-        for hint in found:
-            last = self._heard[hint.sender].sequence if hint.sender in self._heard else 0
-            if hint.sequence > last:
-                missed |= hint.sequence != last + 1
-                self._heard[hint.sender] = hint
-                due, finished = _decode(hint.body) if hint.body else ({}, [])
-                for lane, at in due.items():
-                    changes.falls_due(lane, at)
-                changes.finished.update({queue_id: [] for queue_id in finished})
-        self._heard = {sender: hint for sender, hint in self._heard.items() if hint.sent_at > now - hints.LIFETIME}
-        missed |= not known <= self._heard.keys()  # one has gone, perhaps between a commit and its hint
-        if self._heard and not known:  # as after an outage: they were there, and we told them nothing
-            self._leave_gap()
-
-        self._unjoined_until = began + _JOIN_SECONDS
+        complete = [self._receive(notification, changes) for notification in found]
+        silent = [id for id, peer in self._peers.items() if peer.heard_at < _now() - _SILENCE_SECONDS]
+        for id in silent:  # it may have died between a commit and its notification
+            del self._peers[id]
         self._hear(changes)
-        if missed:
-            self._recheck()
-        if since is None or revision != self._revision:
-            # After an outage this may be another server, which lacks the latest changes.
-            await self._definitions.load(afresh=since is None or revision < self._revision)
-            self._revision = revision
+        if last is None or silent or not all(complete):
+            self._invalidate()
+        self._polled_at, self._current_until = now, current_until
+        return [None] * len(thorough)
+
+    def _receive(self, notification: Notification, changes: Changes) -> bool:
+        """Add its news to `changes`. Returns False if an earlier one from its sender was missed."""
+        sent_at, sender, sequence, body, status = notification
+        known = self._peers.get(sender)
+        if known and sequence <= known.sequence:
+            return True
+        age = 0 if known else max(0, changes.now - sent_at) / SECOND
+        peer = self._peers[sender] = _Peer(sequence, _decode_status(status) if status else _Status(), _now() - age)
+        if peer.status.asks:
+            self._eager_until = _now() + _POLL_SECONDS  # changes tend to come in runs
+        if peer.status.asks or not known:
+            self._post_soon.set()
+        due, finished = _decode_body(body) if body else ({}, [])
+        for lane, at in due.items():
+            changes.falls_due(lane, at)
+        changes.finished.update({queue_id: [] for queue_id in finished})
+        return sequence == (known.sequence if known else 0) + 1
+
+
+async def _repeat(work: Callable[[], Awaitable[None]], sooner: asyncio.Event, rest: Callable[[], float]) -> None:
+    while True:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(rest()):
+                await sooner.wait()
+        sooner.clear()
+        await survive(work())
+
+
+def _now() -> float:
+    return time.clock_gettime(_CLOCK)

@@ -1,7 +1,6 @@
 """Redrive, cancel, erase and delete: select first, then change in short transactions while traffic flows."""
 
 import time
-from collections.abc import Callable
 
 from msgspec.structs import replace
 
@@ -9,7 +8,6 @@ from leasebus.model.errors import InvalidRequest, QueueNotEmpty
 from leasebus.model.message import Repaired, Selector
 from leasebus.model.states import State
 from leasebus.store import lanes
-from leasebus.store.changes import Changes
 from leasebus.store.database import Database
 from leasebus.store.operations import reading, repairing, state_rows
 from leasebus.store.operations.reading import Entry, Position, Selection
@@ -19,6 +17,7 @@ from leasebus.store.statements import clock
 from .catalog import Catalog, QueueRecord
 from .inspection import SCAN_ROWS, Inspection
 from .maintenance import LONGEST_COMMIT, Maintenance
+from .writer import Writer
 
 # Seconds from the start of a call, which has five.
 _REAP_UNTIL, _SELECT_UNTIL, _CHANGE_UNTIL = 0.5, 2, 4
@@ -30,16 +29,16 @@ class Repairs:
     def __init__(
         self,
         database: Database,
+        writer: Writer,
         catalog: Catalog,
         inspection: Inspection,
         maintenance: Maintenance,
-        publish: Callable[[Changes], None],
     ) -> None:
         self._database = database
         self._catalog = catalog
         self._inspection = inspection
         self._maintenance = maintenance
-        self._publish = publish
+        self._writer = writer
         # Where a call stopped, and until when the next may go on from there.
         self._bookmarks: dict[tuple[Repair, Selection], tuple[Position, float]] = {}
 
@@ -113,7 +112,6 @@ class Repairs:
         for chunk in state_rows.chunks(sized):
             if done and time.monotonic() > deadline:
                 break
-            changed, changes = await self._database.write(repairing.repair, kind, queue, chunk, selection.state)
-            self._publish(changes)
+            changed = await self._writer.write(repairing.repair, kind, queue, chunk, selection.state)
             count, done = count + changed, done + len(chunk)
         return count, entries[done:]

@@ -1,88 +1,70 @@
 """Sends, committed in groups."""
 
-import time
-from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from itertools import chain
-from operator import attrgetter
-from typing import TypeVar
+from functools import partial
 
 from leasebus.model.envelope import Accepted, PreparedMessage
-from leasebus.model.errors import LeasebusError, TooLarge, Unavailable
+from leasebus.model.errors import LeasebusError, TooLarge
 from leasebus.model.limits import MAX_STORED_MESSAGES, Limits
-from leasebus.queues.group_commit import ITEM_WEIGHT, GroupCommit
-from leasebus.store.changes import Changes, Event
-from leasebus.store.database import Database, DuplicateKey
-from leasebus.store.operations import sending
+from leasebus.store.database import Database
+from leasebus.store.operations import diagnosing, importing, sending
+from leasebus.store.operations.importing import ImportedMessage
+from leasebus.store.transaction import Transaction
 
 from .catalog import Catalog
-from .claims import Claims
-
-T = TypeVar("T")
-
-_QUEUES = attrgetter("queues")
-_GROUP = attrgetter("group")
-_WARY_SECONDS = 1
-_CLASH_RETRIES = 20
+from .group_commit import ITEM_WEIGHT, GroupCommit
+from .writer import Writer
 
 
 class Sends:
-    def __init__(
-        self, database: Database, catalog: Catalog, claims: Claims, limits: Limits, publish: Callable[[Changes], None]
-    ) -> None:
+    def __init__(self, database: Database, writer: Writer, catalog: Catalog, limits: Limits) -> None:
         self._database = database
+        self._writer = writer
         self._catalog = catalog
-        self._claims = claims
         self._limits = limits
-        self._publish = publish
-        self._wary_until = 0.0
-        self.commits: GroupCommit[Sequence[PreparedMessage], list[Accepted]] = GroupCommit(
-            self._commit, database.transaction_weight
-        )
+        self._commits = GroupCommit(self._commit, database.transaction_weight)
 
-    async def send(self, drafts: Sequence[PreparedMessage]) -> list[Accepted]:
-        """Store all of the drafts or none."""
-        queues, weight = self.measure(drafts)
-        await self._catalog.ensure(queues)
-        return await self.commits.submit(drafts, weight)
+    async def send(self, messages: Sequence[PreparedMessage]) -> list[Accepted]:
+        """Store all of the messages or none."""
+        weight = self.weigh(messages)
+        await self._catalog.ensure(messages)
+        return await self._commits.submit(messages, weight)
 
-    def measure(self, drafts: Sequence[PreparedMessage]) -> tuple[set[str], int]:
-        """Check what one request would store, and return its queues and its weight."""
+    def weigh(self, messages: Sequence[PreparedMessage]) -> int:
+        """The weight of what one request would store. Raises TooLarge if that is over the limits."""
         copies = size = 0
-        queues: set[str] = set()
-        for draft in drafts:
-            queues.update(draft.queues)
-            copies += len(draft.queues) or 1  # a discarded event still stores its id
-            size += len(draft.queues) * (len(draft.payload) + len(draft.metadata))
+        for message in messages:
+            copies += len(message.queues) or 1  # a discarded event still stores its id
+            size += len(message.queues) * (len(message.payload) + len(message.metadata))
         if copies > MAX_STORED_MESSAGES or size > self._limits.stored_bytes:
             raise TooLarge(
                 f"The request would store {copies:,} messages and {size:,} bytes, and the limits are "
                 f"{MAX_STORED_MESSAGES:,} and {self._limits.stored_bytes:,}. Send fewer messages at a time."
             )
-        return queues, max(size, ITEM_WEIGHT * max(copies, 1))
+        return max(size, ITEM_WEIGHT * max(copies, 1))
 
-    async def _commit(self, requests: Sequence[Sequence[PreparedMessage]]) -> Sequence[list[Accepted] | LeasebusError]:
-        # Repeats are rare, so insert without looking. While a producer is replaying, look first instead,
-        # or each of its repeats would roll back its neighbours.
-        database, wary = self._database, time.monotonic() < self._wary_until
-        drafts = list(chain.from_iterable(requests))
-        # A group's stripe may be a while coming, and no claim should wait for it.
-        arriving = {} if any(map(_GROUP, drafts)) else Counter(chain.from_iterable(map(_QUEUES, drafts)))
-        with self._claims.standing_by(arriving) as handover:
-            terms = self._catalog.ids, database.shortcuts, handover.demands, self._limits.body_bytes
-            outcomes, handover.leased, changes = await despite_clashes(
-                lambda clashed: database.write(sending.send, requests, *terms, look_first=wary or clashed)
-            )
-            self._publish(changes)
-        if any(event != Event.SEND for _, event in changes.tally):
-            self._wary_until = time.monotonic() + _WARY_SECONDS
-        return outcomes
+    async def judge(self, messages: Sequence[PreparedMessage]) -> list[Accepted | LeasebusError]:
+        """What a send of each would answer, without storing any."""
+        ids = self._catalog.ids
+        # A queue that does not exist yet holds nothing, and neither does a negative id.
+        unknown = {queue for message in messages for queue in message.queues if queue not in ids}
+        tx = Transaction(ids | {queue: -number for number, queue in enumerate(unknown, 1)}, self._catalog.settings)
+        tx.expects_repeats = bool(ids) or any(message.routed for message in messages)  # else there may be no tables
+        return await self._database.read(sending.judge, tx, messages)
 
+    async def rehearse(self, message: PreparedMessage) -> None:
+        """Raise whatever stops the database from storing the message. It is rolled back either way."""
+        await self._catalog.ensure([message])
+        with suppress(diagnosing.RolledBack):
+            await self._writer.write(diagnosing.trial_send, message)
 
-async def despite_clashes(write: Callable[[bool], Awaitable[T]]) -> T:
-    """Write again after meeting an id that was already stored, which the next try can then find."""
-    for clashes in range(_CLASH_RETRIES):
-        with suppress(DuplicateKey):
-            return await write(clashes > 0)
-    raise Unavailable("Other instances keep storing the same ids at the same moment. Repeat the call.")
+    async def store_imported(self, imported: Sequence[ImportedMessage]) -> list[Accepted | LeasebusError]:
+        await self._catalog.ensure([each.message for each in imported])
+        return await self._writer.write(importing.store, imported)
+
+    async def finish(self) -> None:
+        await self._commits.finish()
+
+    async def _commit(self, requests: Sequence[Sequence[PreparedMessage]]) -> Sequence[list[Accepted] | Exception]:
+        return await self._writer.write_batch("send", len(requests), partial(sending.send, requests=requests))

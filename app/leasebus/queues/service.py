@@ -1,17 +1,18 @@
-"""The queues of one process, wired together."""
+"""The queues of one instance, wired together."""
 
 import asyncio
-from collections.abc import Callable
 from hashlib import blake2b
+
+import msgspec
+from msgspec.structs import replace
 
 from leasebus.model.delivery import ClaimRequest, Delivery
 from leasebus.model.errors import NotFound
 from leasebus.model.fields import encode_text
 from leasebus.model.limits import MAX_ID_BYTES, Limits
 from leasebus.model.message import Message
-from leasebus.model.settlement import Settlement
+from leasebus.model.queue import QueueChanges
 from leasebus.model.signing import RECEIPT_LAYOUT, Signer
-from leasebus.model.states import Action
 from leasebus.model.times import from_seconds
 from leasebus.store.changes import Changes
 from leasebus.store.database import Database
@@ -21,16 +22,18 @@ from leasebus.store.statements import clock
 from . import views
 from .background import Background
 from .catalog import Catalog
-from .claims import Claims
+from .claiming import SWEEP_SECONDS, Claim, Claims
 from .definitions import Definitions
+from .depths import QueueDepths
 from .inspection import CURSOR_LAYOUT, Inspection
-from .lookout import SWEEP_SECONDS
 from .maintenance import Maintenance
 from .outcomes import Outcomes
 from .peers import Peers
 from .repairs import Repairs
 from .sends import Sends
 from .settlements import Settlements
+from .ticks import Ticks
+from .writer import Writer
 
 
 class Queues:
@@ -38,24 +41,30 @@ class Queues:
 
     def __init__(self, database: Database, secret: bytes, limits: Limits) -> None:
         self.database = database
+        self.secret = secret  # the installation's own, for signing
         self.limits = limits
-        self.observers: list[Callable[[Changes], None]] = []  # told of each commit of this process
-        self.on_commit: Callable[[str, int, float], None] | None = None
-        self.background = Background()
-        self.definitions = Definitions(database)
+        self.background = background = Background()
+        self.definitions = Definitions(database, background, lambda: self.peers.synchronize())
         self.catalog = catalog = Catalog(self.definitions)
-        self._secret = secret
+        self.peers: Peers = Peers(database, self.definitions, self._hear, self.invalidate)
+        self.writer = writer = Writer(database, catalog, self.peers, background)
         self._receipts = Signer(secret, b"receipt", RECEIPT_LAYOUT)
-        self._peers = Peers(database, self.definitions, self._hear, self.recheck)
-        self._outcomes = Outcomes(database, self.background)
-        self.claims = Claims(database, catalog, self._peers, limits, self.background, self.publish)
-        self.sends = Sends(database, catalog, self.claims, limits, self.publish)
-        self.settlements = Settlements(database, self.definitions, catalog, self._receipts, self.sends, self.publish)
-        self.maintenance = Maintenance(database, self.definitions, catalog, self.publish)
+
+        self.sends = Sends(database, writer, catalog, limits)
+        self.settlements = Settlements(database, writer, catalog, self._receipts, self.sends)
+        self.claims = Claims(database, writer, catalog, self.peers, limits, background, self.settlements.release)
+        self.ticks = Ticks(database, writer, catalog)
+        self.outcomes = Outcomes(database, background)
+        self.maintenance = Maintenance(database, writer, catalog, self.peers)
         cursors = Signer(secret, b"cursor", CURSOR_LAYOUT)
         self.inspection = Inspection(database, self.definitions, catalog, self.maintenance, cursors, limits)
-        self.repairs = Repairs(database, catalog, self.inspection, self.maintenance, self.publish)
-        database.on_doubt = self._peers.doubt
+        self.repairs = Repairs(database, writer, catalog, self.inspection, self.maintenance)
+        # Apart, so that a week of tombstones cannot make the backlog's figures stale.
+        self.backlog = QueueDepths(database, self.definitions, catalog, background, tombstones=False)
+        self.tombstones = QueueDepths(database, self.definitions, catalog, background, tombstones=True)
+
+        writer.listeners += [self._hear, self.peers.tell]
+        database.on_unknown_outcome = self.peers.invalidate_everywhere
 
     @classmethod
     async def on(cls, database: Database, limits: Limits) -> "Queues":
@@ -64,47 +73,53 @@ class Queues:
     async def start(self) -> None:
         await self.definitions.load()
         if self.database.shared:
-            await self._peers.join(self.background)
+            await self.peers.join(self.background)
         self.maintenance.start(self.background)
         self.background.every(SWEEP_SECONDS, self._sweep)
 
     def stop_waiting(self) -> None:
         """Answer every wait now, and let no new one begin."""
         self.claims.stop_waiting()
-        self._outcomes.stop_waiting()
+        self.outcomes.stop_waiting()
 
     async def stop(self) -> None:
         """Finish the writes in flight."""
         self.stop_waiting()
-        await asyncio.gather(self.sends.commits.finish(), self.settlements.commits.finish(), self.claims.finish())
+        await self.claims.finish()  # first, as it may release messages
+        await asyncio.gather(self.sends.finish(), self.settlements.finish())
         await self.background.stop()
-        await self.definitions.finish()
-        await self._peers.leave()
+        await self.peers.leave()
+        await asyncio.gather(self.definitions.finish(), self.claims.finish())
 
     async def now(self) -> int:
         return await self.database.read(clock)
+
+    async def configure(self, queue: str, changes: QueueChanges) -> None:
+        """Create a queue, or change the settings given."""
+        given = {name: value for name, value in msgspec.structs.asdict(changes).items() if value is not None}
+        if changes.max_attempts:
+            await self.maintenance.reap_briefly()  # what has already failed stays failed
+        record = await self.catalog.change(queue, lambda old: replace(old, settings=replace(old.settings, **given)))
+        if changes.max_attempts:
+            await self.maintenance.apply_max_attempts(record.id)
 
     async def claim(
         self, queue: str, request: ClaimRequest, *, claimant: str = "", abandon: asyncio.Future[None] | None = None
     ) -> list[Delivery]:
         """`claimant` scopes the claim's id. Once `abandon` is done, nobody is listening for the answer.
 
-        If it was cancelled, nobody will repeat the claim either.
+        The request's `settle` is for the caller to apply first.
         """
+        claim_id, worker = request.encoded_names()
         key = None
-        if request.claim_id is not None:
-            scoped = f"{queue} {claimant}\0".encode() + encode_text(request.claim_id, MAX_ID_BYTES, "", "claim_id")
-            key = int.from_bytes(blake2b(scoped, key=self._secret, digest_size=8).digest(), signed=True)
+        if claim_id is not None:
+            scoped = f"{queue} {claimant}\0".encode() + claim_id
+            key = int.from_bytes(blake2b(scoped, key=self.secret, digest_size=8).digest(), signed=True)
         lease = from_seconds(request.lease_seconds) if request.lease_seconds else None
-        leased = await self.claims.claim(
-            queue, request.max_messages or 1, lease, key, request.wait_seconds or 0, abandon
-        )
-        deliveries = [views.delivery(message, queue, self.catalog.ids[queue], self._receipts) for message in leased]
-        if deliveries and abandon and abandon.done() and (key is None or abandon.cancelled()):
-            releases = [Settlement(self.settlements.open(d.receipt), Action.RELEASE) for d in deliveries]
-            await self.settlements.settle(releases)
-            return []
-        return deliveries
+        wait = request.wait_seconds or 0
+        claim = Claim(request.max_messages or 1, lease, key, worker, wait > 0, asyncio.Future())
+        leased = await self.claims.claim(queue, claim, wait, abandon)
+        return [views.delivery(message, queue, self._receipts) for message in leased]
 
     async def message(
         self, queue: str, operation_id: str, wait: float = 0, abandon: asyncio.Future[None] | None = None
@@ -112,29 +127,22 @@ class Queues:
         """With a wait, answers as soon as the message has finished."""
         encoded = encode_text(operation_id, MAX_ID_BYTES, "", "operation_id")
         record = await self.catalog.find(queue)
-        if record and (stored := await self._outcomes.read(record.id, encoded, wait, abandon)):
+        if record and (stored := await self.outcomes.read(record.id, encoded, wait, abandon)):
             return views.message(stored, queue, record.settings)
         raise NotFound(
             f"The queue {queue!r} has no message {operation_id!r}. It was never sent, or its retention has passed."
         )
 
-    def publish(self, changes: Changes) -> None:
-        """Call after every commit that moved messages."""
-        self._hear(changes)
-        self._peers.tell(changes)
-        for observer in self.observers:
-            observer(changes)
-
-    def recheck(self) -> None:
-        """Have everything that waits look again."""
-        self.claims.lookout.recheck()
-        self._outcomes.recheck()
+    def invalidate(self) -> None:
+        """Changes may have been missed: have everything that waits read the database again."""
+        self.claims.wakeups.invalidate()
+        self.outcomes.invalidate()
 
     def _hear(self, changes: Changes) -> None:
-        self.claims.lookout.hear(changes)
+        self.claims.wakeups.hear(changes)
         for queue_id, ids in changes.finished.items():
-            self._outcomes.finished(queue_id, ids)
+            self.outcomes.finished(queue_id, ids)
 
     async def _sweep(self) -> None:
-        self.claims.lookout.sweep()
-        self._outcomes.recheck()
+        self.claims.sweep()
+        self.outcomes.invalidate()

@@ -1,42 +1,30 @@
 """Receipt actions, committed in groups."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from itertools import islice
 
 from leasebus.model.errors import NotFound
-from leasebus.model.settlement import Settlement
+from leasebus.model.settlement import Outcome, Settlement
 from leasebus.model.signing import Lease, Signer
 from leasebus.model.states import Action
-from leasebus.queues.group_commit import ITEM_WEIGHT, GroupCommit
-from leasebus.store.changes import Changes
 from leasebus.store.database import Database
 from leasebus.store.operations import settling
-from leasebus.store.operations.settling import Outcome
+from leasebus.store.operations.claiming import Leased
 
 from .catalog import Catalog
-from .definitions import Definitions
-from .sends import Sends, despite_clashes
+from .group_commit import ITEM_WEIGHT, GroupCommit
+from .sends import Sends
+from .writer import Writer
 
 
 class Settlements:
-    def __init__(
-        self,
-        database: Database,
-        definitions: Definitions,
-        catalog: Catalog,
-        receipts: Signer,
-        sends: Sends,
-        publish: Callable[[Changes], None],
-    ) -> None:
-        self._database = database
-        self._definitions = definitions
+    def __init__(self, database: Database, writer: Writer, catalog: Catalog, receipts: Signer, sends: Sends) -> None:
+        self._writer = writer
         self._catalog = catalog
         self._receipts = receipts
         self._sends = sends
-        self._publish = publish
-        self.commits: GroupCommit[Sequence[Settlement], list[Outcome]] = GroupCommit(
-            self._commit, database.transaction_weight
-        )
+        self._commits = GroupCommit(self._commit, database.transaction_weight)
 
     def open(self, receipt: str) -> Lease:
         numbers = self._receipts.verify(receipt)
@@ -46,53 +34,40 @@ class Settlements:
 
     async def queue_of(self, lease: Lease) -> str:
         """Empty if the database has been restored to a time before the queue existed."""
-        if lease.queue_id not in self._catalog.names:
-            await self._definitions.refresh()
+        await self._catalog.find_ids({lease.queue_id})
         return self._catalog.names.get(lease.queue_id, "")
 
     async def settle(self, settlements: Sequence[Settlement]) -> list[Outcome]:
-        """An outcome for each: None, the new end of an extended lease, or its refusal."""
         weight = sum(ITEM_WEIGHT + len(settlement.result or settlement.reason) for settlement in settlements)
-        follow_ups = [draft for settlement in settlements for draft in settlement.send]
+        follow_ups = [message for settlement in settlements for message in settlement.send]
         if not follow_ups:
-            return await self.commits.submit(settlements, weight)
+            return await self._commits.submit(settlements, weight)
 
-        queues, more_weight = self._sends.measure(follow_ups)
-        await self._catalog.reserve(queues)  # a refused ack must leave no queue behind
-        outcomes = await self.commits.submit(settlements, weight + more_weight)
-        sent = (draft for s, outcome in zip(settlements, outcomes, strict=True) if not outcome for draft in s.send)
-        await self._catalog.ensure({queue for draft in sent for queue in draft.queues})
+        weight += self._sends.weigh(follow_ups)
+        await self._catalog.reserve(follow_ups)  # a refused ack must leave no queue behind
+        outcomes = await self._commits.submit(settlements, weight)
+        acked = (settlement for settlement, outcome in zip(settlements, outcomes, strict=True) if not outcome)
+        await self._catalog.ensure([message for settlement in acked for message in settlement.send])
         return outcomes
+
+    async def release(self, leased: Sequence[Leased]) -> None:
+        await self.settle([Settlement(Lease(*message.receipt()), Action.RELEASE) for message in leased])
+
+    async def finish(self) -> None:
+        await self._commits.finish()
 
     async def _commit(self, requests: Sequence[Sequence[Settlement]]) -> list[list[Outcome]]:
         settlements = [settlement for request in requests for settlement in request]
+        await self._catalog.find_ids({settlement.lease.queue_id for settlement in settlements})
         outcomes: list[Outcome] = [None] * len(settlements)
-        if rest := await self._ack_plainly(settlements):
-            for index, outcome in zip(rest, await self._settle([settlements[index] for index in rest]), strict=True):
+        write = partial(self._writer.write_batch, "settle", len(requests))
+        # Two writes, because a shortcut commits by itself, and what it did must be published whatever follows.
+        left: Sequence[int] = range(len(settlements))
+        if settlements and settling.may_take_shortcut(self._writer.transaction(), settlements):
+            left = await write(partial(settling.ack_by_shortcut, acks=settlements))
+        if left:
+            rest = await write(partial(settling.settle, settlements=[settlements[index] for index in left]))
+            for index, outcome in zip(left, rest, strict=True):
                 outcomes[index] = outcome
-        stream = iter(outcomes)
-        return [list(islice(stream, len(request))) for request in requests]
-
-    async def _ack_plainly(self, settlements: list[Settlement]) -> Sequence[int]:
-        """Use the database's shortcut if all can take it. Returns the indexes of those that are left."""
-        shortcut = self._database.shortcuts.ack
-        acks = {s.lease.message_id: s for s in settlements if settling.is_plain_ack(s)}
-        if not shortcut or not acks or len(acks) < len(settlements):
-            return range(len(settlements))
-        changes = Changes()
-        for (id,) in await self._database.write(shortcut, acks):
-            changes.finished[acks.pop(id).lease.queue_id].append(id)
-        for queue_id, ids in changes.finished.items():
-            changes.tally[queue_id, Action.ACK] = len(ids)
-        self._publish(changes)
-        return [index for index, s in enumerate(settlements) if s.lease.message_id in acks] if acks else ()
-
-    async def _settle(self, settlements: list[Settlement]) -> list[Outcome]:
-        catalog, database = self._catalog, self._database
-        if any(settlement.lease.queue_id not in catalog.names for settlement in settlements):
-            await self._definitions.refresh()
-        outcomes, changes = await despite_clashes(
-            lambda _: database.write(settling.settle, settlements, catalog.settings, catalog.ids, database.shortcuts)
-        )
-        self._publish(changes)
-        return outcomes
+        remaining = iter(outcomes)
+        return [list(islice(remaining, len(request))) for request in requests]

@@ -9,7 +9,6 @@ from leasebus.model.signing import Signer
 from leasebus.model.states import AttemptCause, Cause, Kind, State
 from leasebus.model.times import SECOND, to_datetime
 from leasebus.store import lanes
-from leasebus.store.operations import groups
 from leasebus.store.operations.claiming import Leased
 from leasebus.store.operations.reading import Stored
 from leasebus.store.rows import KEPT_ERRORS, Note
@@ -19,9 +18,9 @@ _LAPSED = "The lease ran out before the worker answered."
 _EXPIRED = "Its TTL ran out before it was completed."
 
 
-def delivery(leased: Leased, queue: str, queue_id: int, receipts: Signer) -> Delivery:
+def delivery(leased: Leased, queue: str, receipts: Signer) -> Delivery:
     return Delivery(
-        receipts.sign(leased.id, leased.token, queue_id, groups.stripe(leased.group_key)),
+        receipts.sign(*leased.receipt()),
         queue,
         leased.operation_id.decode(),
         leased.name.decode(),
@@ -36,6 +35,7 @@ def delivery(leased: Leased, queue: str, queue_id: int, receipts: Signer) -> Del
         leased.payload if leased.is_binary else None,
         leased.group.decode() if leased.group else None,
         leased.traceparent.decode() if leased.traceparent else None,
+        leased.lapses or None,
     )
 
 
@@ -71,6 +71,7 @@ def message(stored: Stored, queue: str, settings: QueueSettings) -> Message:
         available_at=None if row.finished or state is State.LEASED else at,
         expires_at=to_datetime(row.expires_at) if row.expires_at else None,
         lease_expires_at=at if state is State.LEASED else None,
+        worker=row.worker.decode() if row.worker and state is State.LEASED else None,
         finished_at=at if row.finished else None,
         result=UNSET if result is None else Raw(result),
         error=failure,

@@ -17,13 +17,13 @@ class Event(StrEnum):
 class Changes:
     """`due` is by lane, and the rest by queue id."""
 
-    __slots__ = ("due", "finished", "now", "tally")
+    __slots__ = ("counts", "due", "finished", "now")
 
     def __init__(self, now: int = 0) -> None:
         self.now = now
         self.due: dict[int, int] = {}  # the earliest time at which something became or becomes claimable
         self.finished: defaultdict[int, list[int]] = defaultdict(list)
-        self.tally: defaultdict[tuple[int, str], int] = defaultdict(int)
+        self.counts: defaultdict[tuple[int, str], int] = defaultdict(int)
 
     def falls_due(self, lane: int, at: int) -> None:
         if at < self.due.get(lane, at + 1):

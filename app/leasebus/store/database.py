@@ -31,8 +31,8 @@ class StatementFailed(Exception):
 class Shortcuts(NamedTuple):
     """Single statements that do the work of a whole transaction. Tests hold each to the general path."""
 
-    insert: Callable[..., Operation[tuple[int, Sequence[int]]]] | None = None  # stands in for sending._insert
-    lease: Callable[..., Operation[Sequence[Row]]] | None = None  # for claiming._lease
+    insert: Callable[..., Operation[int]] | None = None  # stands in for sending._insert
+    lease: Callable[..., Operation[Sequence[Row]]] | None = None  # for claiming._lease, where no hook selects
     # Takes plain acks by message id, and returns the ids of the live leases among them, now completed.
     ack: Callable[[Mapping[int, Settlement]], Operation[Sequence[Row]]] | None = None
 
@@ -47,7 +47,7 @@ class Database(ABC):
 
     def __init__(self) -> None:
         self.clock_offset = 0  # tests move time with this
-        self.on_doubt: Callable[[], None] = lambda: None  # a write may have committed without our knowing
+        self.on_unknown_outcome: Callable[[], None] = lambda: None  # called when a write may or may not have committed
 
     @abstractmethod
     async def open(self) -> None:
@@ -71,7 +71,7 @@ class Database(ABC):
     def lock_for_migration(self, connection: Connection) -> None:
         """Keep other migrations out until this connection has finished."""
 
-    async def listen(self, on_ring: Callable[[int], None]) -> None:  # noqa: B027
-        """Call `on_ring` with the sender of each hint until the connection is lost, if the database can."""
+    async def listen(self, on_notify: Callable[[int], None]) -> None:  # noqa: B027
+        """Call `on_notify` with the sender of each notification until the connection is lost, if the database can."""
 
-    ring: ClassVar[Statement | None] = None  # tells listeners that `sender` has stored a hint
+    notify: ClassVar[Statement | None] = None  # tells listeners that `sender` has stored a notification

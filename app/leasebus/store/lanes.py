@@ -5,6 +5,7 @@ lanes are, from the highest priority down, its leased and then its waiting messa
 up to the present is therefore the order of delivery, and neither a delay nor a lease needs a sweep to end.
 """
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from leasebus.model.states import State
@@ -23,6 +24,12 @@ _PLACES = {state: place for place, state in _STATES.items()}
 
 def first(queue_id: int) -> int:
     return queue_id * WIDTH
+
+
+@lru_cache(maxsize=4096)
+def claimable(queue_id: int) -> tuple[int, ...]:
+    """The lanes that a claim reads, in the order of delivery."""
+    return tuple(first(queue_id) + place for place in CLAIMABLE)
 
 
 def leased(priority: int) -> int:

@@ -65,7 +65,7 @@ class PooledDatabase(Database):
         self._readers = asyncio.Semaphore(connections // 2)
         self._writers = asyncio.Semaphore(connections - connections // 2)
         self._lost = False
-        self._doubted = False
+        self._outcome_unknown = False
 
     @abstractmethod
     async def connect(self) -> Session: ...
@@ -84,12 +84,12 @@ class PooledDatabase(Database):
         try:
             result = await self._run(self._writers, partial(operation, *args, **kwargs))
         except Unavailable:
-            self._doubted = True
-            self.on_doubt()
+            self._outcome_unknown = True
+            self.on_unknown_outcome()
             raise
-        if self._doubted:  # a commit that we gave up on may have landed only now
-            self._doubted = False
-            self.on_doubt()
+        if self._outcome_unknown:  # a commit that we gave up on may have landed only now
+            self._outcome_unknown = False
+            self.on_unknown_outcome()
         return result
 
     async def _run(self, slots: asyncio.Semaphore, start: Callable[[], Operation[T]]) -> T:

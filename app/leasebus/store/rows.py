@@ -1,5 +1,7 @@
 """Rows as objects, and every change of state as a pure function of a row and the time."""
 
+from hashlib import blake2b
+
 from msgspec import Struct
 
 from leasebus.model.envelope import PreparedMessage
@@ -58,14 +60,17 @@ class StateRow(Struct, gc=False):
     settled_by: str | None
     cause: str | None
     group_key: bytes | None
+    worker: bytes | None = None
+    lapses: int = 0
 
     @classmethod
-    def new(cls, draft: PreparedMessage, lane: int, due: int, group_key: bytes | None = None) -> "StateRow":
-        """A row that has no id yet."""
-        expires_at = draft.ttl and due + draft.ttl
+    def new(cls, message: PreparedMessage, queue_id: int, due: int) -> "StateRow":
+        """A waiting row that has no id yet."""
+        lane = lanes.first(queue_id) + lanes.waiting(message.priority)
+        expires_at = message.ttl and due + message.ttl
         return cls(
-            0, lane, due, draft.ttl, expires_at, expires_at, None, None, None,
-            draft.size, 0, draft.max_attempts, 0, draft.priority, draft.transient, None, None, group_key,
+            0, lane, due, message.ttl, expires_at, expires_at, None, None, None, message.size, 0, message.max_attempts,
+            0, message.priority, message.transient, None, None, message.group and queue_key(queue_id, message.group),
         )  # fmt: skip
 
     @property
@@ -90,6 +95,9 @@ class StateRow(Struct, gc=False):
     def out_of_attempts(self, settings: QueueSettings) -> bool:
         return self.attempt >= (self.max_attempts or settings.max_attempts)
 
+    def block(self) -> None:
+        self._move(lanes.BLOCKED, self.at, self.expires_at)
+
     def wait_until(self, due: int) -> None:
         self._move(lanes.waiting(self.priority), due, self.expires_at)
         self.claim_key = None
@@ -113,19 +121,25 @@ class StateRow(Struct, gc=False):
     def redrive(self, now: int) -> None:
         """A grouped message comes back blocked, until it is found to be its group's head."""
         self.expires_at = None if self.ttl is None else now + self.ttl
-        self._move(lanes.BLOCKED if self.group_key else lanes.waiting(self.priority), now, self.expires_at)
-        self.attempt = 0
+        self.wait_until(now)
+        if self.group_key:
+            self.block()
+        self.attempt = self.lapses = 0
         self.token = None
 
     def die(self, settings: QueueSettings) -> Note | None:
-        """Fail an overdue message as of the moment it died, and note the lease that lapsed, if one did."""
+        """Fail an overdue message as of the moment it died, and note the lease that lapsed, if one did.
+
+        One that was thought to be on its last attempt is spared if the queue has since been given more.
+        """
         assert self.dies_at is not None
-        lapse = self.note(self.at, AttemptCause.LEASE_LAPSED) if self.place in lanes.LEASED else None
-        expired = self.expires_at is not None and self.expires_at <= self.dies_at
-        if lapse and (not expired or self.out_of_attempts(settings)):
-            self.finish(lanes.FAILED, self.dies_at, Cause.ATTEMPTS_EXHAUSTED)
-        else:
-            self.finish(lanes.FAILED, self.dies_at, Cause.EXPIRED)
+        leased = self.place in lanes.LEASED
+        exhausted = leased and self.out_of_attempts(settings)
+        if not exhausted and (self.expires_at is None or self.expires_at > self.dies_at):
+            self.dies_at = self.expires_at
+            return None
+        lapse = self.note(self.at, AttemptCause.LEASE_LAPSED) if leased else None
+        self.finish(lanes.FAILED, self.dies_at, Cause.ATTEMPTS_EXHAUSTED if exhausted else Cause.EXPIRED)
         return lapse
 
     def note(self, at: int, cause: AttemptCause, reason: bytes = b"") -> Note:
@@ -137,3 +151,16 @@ class StateRow(Struct, gc=False):
         self.at = at
         self.dies_at = dies_at
         self.cause = None
+
+
+class NewMessage(Struct, gc=False):
+    """A prepared message on its way into one queue."""
+
+    message: PreparedMessage
+    queue_id: int
+    row: StateRow  # its times count from the moment of sending, which the database gives
+
+
+def queue_key(queue_id: int, label: bytes) -> bytes:
+    """Stands for a label, such as a group's name, within one queue."""
+    return blake2b(label, salt=queue_id.to_bytes(8), digest_size=16).digest()

@@ -17,7 +17,6 @@ from sqlalchemy.dialects import mysql
 from sqlalchemy.types import TypeEngine
 
 VERSION_TABLE = "leasebus_alembic_version"
-STRIPES = 1024
 
 ID = BigInteger().with_variant(Integer(), "sqlite")  # only INTEGER is SQLite's row id
 BLOB = LargeBinary().with_variant(mysql.LONGBLOB(), "mysql")
@@ -77,6 +76,8 @@ states = Table(
     Column("settled_by", String(8)),
     Column("cause", String(24)),
     Column("group_key", key(16)),  # cleared once it no longer holds its group
+    Column("worker", key(128)),  # of the latest lease
+    Column("lapses", Integer, nullable=False, server_default="0"),
     by_lane := Index("leasebus_states_by_lane", "lane", "at", "id"),
     by_death := where_set("leasebus_states_by_death", "dies_at"),
     by_claim := where_set("leasebus_states_by_claim", "claim_key"),
@@ -116,7 +117,7 @@ ticks = Table(
     Column("at", BigInteger, nullable=False),
 )
 
-# Rows that exist to be locked. Whoever changes a group's members holds its stripe.
+# Rows that exist to be locked, each for all the groups or claim ids that hash to it.
 stripes = Table(
     "leasebus_stripes",
     metadata,
@@ -143,12 +144,13 @@ installation = Table(
     Column("revision", BigInteger, nullable=False),  # of the latest change to a definition
 )
 
-# The last few seconds of what each process told the others.
-hints = Table(
+# The last few seconds of what each instance told the others.
+notifications = Table(
     "leasebus_hints",
     metadata,
     Column("sent_at", BigInteger, primary_key=True, autoincrement=False),
     Column("sender", BigInteger, primary_key=True, autoincrement=False),
     Column("sequence", BigInteger, primary_key=True, autoincrement=False),
     Column("body", BLOB, nullable=False),
+    Column("status", BLOB),
 )

@@ -62,7 +62,7 @@ class Sandbox:
     def advance(self, seconds: float) -> None:
         """Move the service's clock, so that delays, backoffs and leases end without waiting."""
         self._service.queues.database.clock_offset += from_seconds(seconds)
-        self._loop.call_soon_threadsafe(self._service.queues.recheck)
+        self._loop.call_soon_threadsafe(self._service.queues.invalidate)
 
     def _worker(self, bus: Bus, queues: tuple[str, ...]) -> Worker:
         self.connect(bus)

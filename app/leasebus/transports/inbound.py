@@ -14,9 +14,7 @@ from leasebus.model.envelope import Envelope, PreparedMessage, prepare
 from leasebus.model.errors import LeasebusError, OperationConflict, Unavailable
 from leasebus.model.limits import MIB, Limits
 from leasebus.model.states import Kind
-from leasebus.queues import Queues
-from leasebus.store.database import StatementFailed
-from leasebus.store.operations import diagnosing
+from leasebus.queues import Queues, StatementFailed
 
 from . import wire
 from .config import Inbound
@@ -100,9 +98,7 @@ class InboundRelay(Relay[Inbound, Inlet]):
         envelope = Envelope(operation_id=str(uuid4()), name=REFUSED, group=REFUSED if like.group else None)
         blank = prepare(envelope, like.queues, _REFUSED_LIMITS)
         blank.routed = like.routed
-        await self._queues.catalog.ensure(blank.queues)
-        with suppress(diagnosing.RolledBack):
-            await self._queues.database.write(diagnosing.trial_send, blank, self._queues.catalog.ids)
+        await self._queues.sends.rehearse(blank)
 
     async def _drafts(self, arrivals: Sequence[Arrival]) -> list[PreparedMessage]:
         config, spelling = self._config, self._link.spelling

@@ -9,7 +9,6 @@ from typing import Any, Generic, TypeVar, cast
 
 from leasebus.model.errors import Unavailable
 from leasebus.queues import Queues
-from leasebus.store.operations import definitions
 
 from .config import Inbound, Outbound
 from .links import Link, Outage
@@ -78,15 +77,14 @@ class Relay(ABC, Generic[C, L]):
         """Move messages until the relay stops or the link breaks. `secret` makes the marks of origin."""
 
     async def _run(self) -> None:
-        rests, secret, unreachable = _rests(), b"", False
+        rests, unreachable = _rests(), False
         while not self._stopping.done():
             relayed = self.monitor.relayed
             try:
-                secret = secret or await self._queues.database.read(definitions.secret)
                 await unless(self._stopping, self._connect())
                 if self._link.probes or not unreachable:
                     self.monitor.up()
-                await self._work(secret)
+                await self._work(self._queues.secret)
             except Interrupted:
                 return
             except Exception as error:  # each library has its own ways to say that it has lost its peer

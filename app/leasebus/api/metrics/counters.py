@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 import msgspec
 
 from leasebus.model.transport import TransportHealth
-from leasebus.store.changes import Changes
+from leasebus.queues import Changes
 
 SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
 SIZES = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
@@ -28,7 +28,7 @@ class Counters(msgspec.Struct):
 
     def on_changes(self, changes: Changes) -> None:
         events = self.events
-        for key, count in changes.tally.items():
+        for key, count in changes.counts.items():
             events[key] = events.get(key, 0) + count
 
     def on_answer(self, operation: str, status: int, seconds: float) -> None:

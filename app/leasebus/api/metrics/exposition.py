@@ -9,9 +9,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from leasebus.model.states import Action, State
 from leasebus.model.times import SECOND
 from leasebus.model.transport import TransportState
+from leasebus.queues import Depth, Event
 from leasebus.queues.catalog import QueueRecord
-from leasebus.store.changes import Event
-from leasebus.store.operations.depths import Depth
 
 from .counters import SECONDS, SIZES, Histograms, Report
 

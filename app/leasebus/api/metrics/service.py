@@ -5,12 +5,10 @@ from collections.abc import Callable
 from functools import partial
 
 from leasebus.queues import Queues
-from leasebus.store import lanes
 from leasebus.transports import Transports
 
 from . import exposition
 from .counters import Counters, MetricsFile, Report
-from .depths import Census
 
 _WRITE_SECONDS = 0.5
 
@@ -24,12 +22,8 @@ class Metrics:
         # A sum that fell would look like a restart, so a replacement counts on from its predecessor's last report.
         inherited = file.reports().get(file.worker) if file else None
         self.counters = inherited.counters if inherited else Counters()
-        # Apart, so that a week of tombstones cannot make the backlog's figures stale.
-        self._backlog = Census(queues, range(lanes.COMPLETED), share=0.02)
-        self._tombstones = Census(queues, lanes.ALL[lanes.COMPLETED :], share=0.005)
-
-        queues.observers.append(self.counters.on_changes)
-        queues.on_commit = self.counters.on_commit
+        queues.writer.listeners.append(self.counters.on_changes)
+        queues.writer.on_batch = self.counters.on_commit
 
     def start(self) -> None:
         async def write(file: MetricsFile) -> None:
@@ -43,9 +37,9 @@ class Metrics:
 
         After `wait` seconds the last depths will do: a scrape matters most when the database is in trouble.
         """
-        await asyncio.wait([self._backlog.refresh(), self._tombstones.refresh()], timeout=wait)
+        await asyncio.wait([self._queues.backlog.refresh(), self._queues.tombstones.refresh()], timeout=wait)
         reports = self._reports()
-        backlog, tombstones = self._backlog.depths, self._tombstones.depths
+        backlog, tombstones = self._queues.backlog.depths, self._queues.tombstones.depths
         queues = {
             name: record
             for name, record in self._queues.catalog.by_name.items()
@@ -53,7 +47,7 @@ class Metrics:
             if visible(name) and (not record.deleted or (record.id in backlog and backlog[record.id].counts))
         }
         text = exposition.of_queues(queues, backlog, tombstones, reports)
-        return text + exposition.of_service(reports, self._backlog.age) if visible("*") else text
+        return text + exposition.of_service(reports, self._queues.backlog.age) if visible("*") else text
 
     def _report(self) -> Report:
         return Report(self.counters, self._queues.claims.waiting, self._transports.health())

@@ -1,11 +1,12 @@
 """Sending, claiming and reading messages."""
 
 import re
+from collections.abc import Awaitable
 from typing import Annotated
 from urllib.parse import quote
 
 from leasebus.model import fields
-from leasebus.model.delivery import Claimed, ClaimRequest
+from leasebus.model.delivery import Claimed, ClaimRequest, SettledItem
 from leasebus.model.envelope import Envelope, EnvelopeBatch, Sent, SentBatch, SentItem
 from leasebus.model.errors import NotFound, OperationConflict
 from leasebus.model.fields import QueueName, Request, doc
@@ -13,7 +14,9 @@ from leasebus.model.message import Message, MessagePage, Selector
 
 from ..access import Need
 from ..call import Call, Reply, encode
+from ..receipt_bodies import with_items
 from ..route import Router
+from .receipts import settle_each
 
 route = Router("messages")
 
@@ -36,8 +39,8 @@ async def send(call: Call, queue: QueueName, body: Envelope) -> Reply:
     A new message answers 201. A repeat with the same name, version, kind, payload and metadata answers 200 and
     queues nothing. The queue exists from its first message.
     """
-    drafts = await call.services.bus.prepare([(body, queue, "")], call.traceparent)
-    (accepted,) = await call.services.queues.sends.send(drafts)
+    prepared = await call.services.bus.prepare([(body, queue, "")], call.traceparent)
+    (accepted,) = await call.services.queues.sends.send(prepared)
     id = body.operation_id
     answer = encode(Sent(queue, id, accepted.duplicate, accepted.state))
     if accepted.duplicate:
@@ -59,15 +62,25 @@ async def send_batch(call: Call, queue: QueueName, body: EnvelopeBatch) -> SentB
     )
 
 
-@route("POST /queues/{queue}/claim", Need.CLAIM)
-async def claim(call: Call, queue: QueueName, body: ClaimRequest) -> Claimed:
+@route("POST /queues/{queue}/claim", Need.CLAIM, decode=with_items(ClaimRequest, "settle"), answers={200: Claimed})
+async def claim(call: Call, queue: QueueName, body: ClaimRequest) -> Awaitable[Claimed]:
     """Claim messages.
 
     Each is leased to the caller and spends an attempt. With `wait_seconds`, the answer comes as soon as one
-    message is claimable. Delivery is at least once, so handlers must be idempotent.
+    message is claimable. Delivery is at least once, so handlers must be idempotent. `settle` reports on earlier
+    deliveries in the same request, and what it frees is this claim's to take.
     """
-    abandon = call.abandoned() if body.wait_seconds else None
-    return Claimed(await call.services.queues.claim(queue, body, claimant=call.caller.name, abandon=abandon))
+    body.encoded_names()  # a claim that is refused settles nothing
+    settled = None if body.settle is None else await settle_each(call, body.settle, "settle")
+    body.settle = None
+    return _deliver(call, queue, body, settled)
+
+
+async def _deliver(call: Call, queue: str, request: ClaimRequest, settled: list[SettledItem] | None) -> Claimed:
+    abandon = call.abandoned() if request.wait_seconds else None
+    return Claimed(
+        await call.services.queues.claim(queue, request, claimant=call.caller.name, abandon=abandon), settled
+    )
 
 
 @route("GET /queues/{queue}/messages/{operation_id}", Need.READ, NotFound)

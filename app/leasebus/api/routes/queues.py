@@ -2,7 +2,6 @@
 
 from typing import Annotated
 
-import msgspec
 from msgspec.structs import replace
 
 from leasebus.model import fields
@@ -44,8 +43,7 @@ async def get_queue(call: Call, queue: QueueName) -> Queue:
 @route("PUT /queues/{queue}", Need.MANAGE)
 async def put_queue(call: Call, queue: QueueName, body: QueueChanges) -> Queue:
     """Create a queue, or change the settings given."""
-    given = msgspec.to_builtins(body)
-    await call.services.queues.catalog.change(queue, lambda old: replace(old, settings=replace(old.settings, **given)))
+    await call.services.queues.configure(queue, body)
     return await get_queue(call, queue)
 
 

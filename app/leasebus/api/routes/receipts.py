@@ -1,14 +1,8 @@
 """What a worker can do with a receipt."""
 
-import re
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Any
+import asyncio
+from collections.abc import Mapping, Sequence
 
-import msgspec
-from msgspec.structs import astuple
-
-from leasebus.model import raw_json
 from leasebus.model.delivery import (
     AckRequest,
     Extended,
@@ -26,87 +20,25 @@ from leasebus.model.errors import (
     AlreadySettled,
     LeasebusError,
     LeaseLost,
-    MalformedBody,
     NotFound,
     OperationConflict,
     Unavailable,
     join_path,
 )
-from leasebus.model.fields import Request, check_queue_name
-from leasebus.model.limits import MAX_BATCH_ITEMS
-from leasebus.model.settlement import Settlement, settlement
+from leasebus.model.fields import check_queue_name
+from leasebus.model.settlement import Outcome, Settlement, settlement
 from leasebus.model.states import Action
 from leasebus.model.times import to_datetime
-from leasebus.store.operations.settling import Outcome
 
 from ..access import Need
 from ..call import Call
+from ..receipt_bodies import with_items, with_reason
 from ..route import Router
 
 route = Router("receipts")
 
 _REFUSALS = NotFound, LeaseLost, AlreadySettled
 _SETTLED = SettledItem(204)
-
-_HALF = re.compile(
-    rb"\\u[dD](?:[89abAB][0-9a-fA-F]{2}(?!\\u[dD][c-fC-F])|(?<!\\u[dD][89abAB]..\\u[dD])[c-fC-F][0-9a-fA-F]{2})"
-)
-_MENDED = rb"\uFffD"  # U+FFFD, in a spelling that no encoder uses
-
-
-def _mend(body: bytes) -> bytes:
-    """Replace halves of surrogate pairs, as left by cutting a reason short: a failure must always be reported."""
-    mended = bytearray(body)
-    for half in _HALF.finditer(body.replace(b"\\\\", b"  ")):  # an escaped backslash starts no escape
-        mended[half.start() : half.end()] = _MENDED
-    return bytes(mended)
-
-
-def _mending(type: Any) -> Callable[[bytes], Any]:
-    decoder = msgspec.json.Decoder(type)
-
-    def decode(body: bytes) -> Any:
-        with suppress(MalformedBody):
-            return raw_json.decode(decoder, body)
-        return raw_json.decode(decoder, _mend(body))
-
-    return decode
-
-
-class _RawBatch(Request):
-    items: msgspec.Raw
-
-
-# A list's length is checked only once it is decoded, which for millions of tiny items takes half a gigabyte.
-_RawItems = msgspec.defstruct(
-    "_RawItems",
-    [(f"item_{index}", msgspec.Raw, msgspec.UNSET) for index in range(MAX_BATCH_ITEMS)],
-    array_like=True,
-    forbid_unknown_fields=True,
-)
-
-_whole_batch = msgspec.json.Decoder(SettleBatch)
-_raw_batch = _mending(_RawBatch)
-_raw_items = msgspec.json.Decoder(_RawItems)
-_item = msgspec.json.Decoder(SettleItem)
-
-
-def _decode_batch(body: bytes) -> SettleBatch:
-    """An item that cannot be decoded stands as its error, so that it fails alone."""
-    with suppress(LeasebusError):
-        return raw_json.decode(_whole_batch, body)
-    items: list[Any] = []
-    for index, raw in enumerate(astuple(raw_json.decode(_raw_items, _raw_batch(body).items, "items"))):
-        if raw is msgspec.UNSET:
-            break
-        try:
-            item = raw_json.decode(_item, raw, f"items[{index}]")
-            if item.action is Action.ACK and _MENDED in bytes(raw):
-                raise MalformedBody(f"`items[{index}]` holds half of a surrogate pair, which is not text.")
-            items.append(item)
-        except LeasebusError as error:
-            items.append(error)
-    return SettleBatch(items=items)
 
 
 async def _check(call: Call, item: SettleItem, path: str = "") -> Settlement:
@@ -143,7 +75,7 @@ async def ack(call: Call, receipt: Receipt, body: AckRequest) -> None:
     await _settle(call, SettleItem(receipt=receipt, action=Action.ACK, result=body.result, send=body.send))
 
 
-@route("POST /receipts/{receipt}/reject", Need.CLAIM, *_REFUSALS, decode=_mending(RejectRequest))
+@route("POST /receipts/{receipt}/reject", Need.CLAIM, *_REFUSALS, decode=with_reason(RejectRequest))
 async def reject(call: Call, receipt: Receipt, body: RejectRequest) -> None:
     """Fail a message.
 
@@ -152,7 +84,7 @@ async def reject(call: Call, receipt: Receipt, body: RejectRequest) -> None:
     await _settle(call, SettleItem(receipt=receipt, action=Action.REJECT, reason=body.reason))
 
 
-@route("POST /receipts/{receipt}/retry", Need.CLAIM, *_REFUSALS, decode=_mending(RetryRequest))
+@route("POST /receipts/{receipt}/retry", Need.CLAIM, *_REFUSALS, decode=with_reason(RetryRequest))
 async def retry(call: Call, receipt: Receipt, body: RetryRequest) -> None:
     """Have a message delivered again later.
 
@@ -179,22 +111,40 @@ async def extend(call: Call, receipt: Receipt, body: ExtendRequest) -> Extended:
     return Extended(to_datetime(end))
 
 
-@route("POST /receipts/batch", Need.CLAIM, decode=_decode_batch)
+@route("POST /receipts/batch", Need.CLAIM, decode=with_items(SettleBatch, "items"))
 async def settle_batch(call: Call, body: SettleBatch) -> SettledBatch:
     """Act on several receipts.
 
     Items succeed or fail one by one. What they send counts together against the limit on one request.
     """
-    checked: list[Settlement | LeasebusError] = []
-    for index, item in enumerate(body.items):
+    return SettledBatch(await settle_each(call, body.items, "items"))
+
+
+async def settle_each(call: Call, items: Sequence[SettleItem | LeasebusError], field: str) -> list[SettledItem]:
+    """A result for each item of the request's list `field`."""
+    results = {index: _result(item) for index, item in enumerate(items) if isinstance(item, LeasebusError)}
+    sound = {index: item for index, item in enumerate(items) if isinstance(item, SettleItem)}
+    if call.services.bus.types.registered and (sending := {item.receipt for item in sound.values() if item.send}):
+        # Checking what an ack sends against a schema can take seconds, which the other leases may not have left.
+        slow = {index: sound.pop(index) for index in list(sound) if sound[index].receipt in sending}
+        for some in await asyncio.gather(_settle_together(call, sound, field), _settle_together(call, slow, field)):
+            results |= some
+    else:
+        results |= await _settle_together(call, sound, field)
+    return [results[index] for index in range(len(items))]
+
+
+async def _settle_together(call: Call, items: Mapping[int, SettleItem], field: str) -> dict[int, SettledItem]:
+    results, checked = {}, {}
+    for index, item in items.items():
         try:
-            checked.append(item if isinstance(item, LeasebusError) else await _check(call, item, f"items[{index}]"))
+            checked[index] = await _check(call, item, f"{field}[{index}]")
         except Unavailable:
             raise
         except LeasebusError as error:
-            checked.append(error)
-    outcomes = iter(await call.services.queues.settlements.settle([s for s in checked if isinstance(s, Settlement)]))
-    return SettledBatch([_result(next(outcomes) if isinstance(each, Settlement) else each) for each in checked])
+            results[index] = _result(error)
+    outcomes = await call.services.queues.settlements.settle(list(checked.values())) if checked else []
+    return results | dict(zip(checked, map(_result, outcomes), strict=True))
 
 
 def _result(outcome: Outcome) -> SettledItem:

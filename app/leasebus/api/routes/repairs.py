@@ -3,7 +3,7 @@
 from leasebus.model.errors import NotFound
 from leasebus.model.fields import QueueName
 from leasebus.model.message import Repaired, Selector
-from leasebus.store.operations.repairing import Repair
+from leasebus.queues import Repair
 
 from ..access import Need
 from ..call import Call

@@ -8,8 +8,9 @@ from leasebus.model.settlement import Settlement
 from leasebus.model.states import Action
 
 from ..database import Shortcuts
-from ..operations.sending import Copy
+from ..operations.sending import Dispatch
 from ..operations.settling import COMPLETE
+from ..rows import NewMessage
 from ..statements import Insert, Operation, Query, Row, one_of, param
 from ..tables import dispatches, messages, states
 from .mysql_sql import Counted, Script, inserts, literal, literals
@@ -17,40 +18,37 @@ from .mysql_sql import Counted, Script, inserts, literal, literals
 _SCRIPT = Script()
 _STATES = (
     "INSERT INTO leasebus_states (lane, at, ttl, expires_at, dies_at, size, attempt, max_attempts, errors, priority,"
-    " transient, group_key, token, lease, claim_key) VALUES "
+    " transient, group_key) VALUES "
 )
 _MESSAGES = Insert(messages)
 _DISPATCHES = Insert(dispatches)
 
 
-def _insert(
-    copies: Sequence[Copy], routed: Sequence[tuple[bytes, bytes, bytes]], now: int | None
-) -> Operation[tuple[int, Sequence[int]]]:
+def _insert(new: Sequence[NewMessage], routed: Sequence[Dispatch], now: int | None) -> Operation[int]:
     new_states, new_messages = [], []
-    for position, copy in enumerate(copies):
-        d, r = copy.draft, copy.row
+    for position, each in enumerate(new):
+        m, r = each.message, each.row
         ends = f"{literal(r.ttl)},@now+{literal(r.expires_at)},@now+{r.dies_at}" if r.dies_at else "NULL,NULL,NULL"
-        lease = literals((r.token, r.lease, r.claim_key)) if r.lease else "NULL,NULL,NULL"
         new_states.append(
-            f"({r.lane},@now+{r.at},{ends},{r.size},{r.attempt},{literal(r.max_attempts)},0,{r.priority:d},"
-            f"{+r.transient},{literal(r.group_key)},{lease})"
+            f"({r.lane},@now+{r.at},{ends},{r.size},0,{literal(r.max_attempts)},0,{r.priority:d},"
+            f"{+r.transient},{literal(r.group_key)})"
         )
         row = (
-            f"LAST_INSERT_ID()+@step*{position},{copy.queue_id},@now,{d.version:d},{+d.is_binary},0,"
-            f"X'{d.kind.encode().hex()}',X'{d.operation_id.hex()}',X'{d.name.hex()}',{literal(d.group)},"
-            f"{literal(d.traceparent)},X'{d.metadata.hex()}',X'{d.payload.hex()}'"
+            f"LAST_INSERT_ID()+@step*{position},{each.queue_id},@now,{m.version:d},{+m.is_binary},0,"
+            f"X'{m.kind.encode().hex()}',X'{m.operation_id.hex()}',X'{m.name.hex()}',{literal(m.group)},"
+            f"{literal(m.traceparent)},X'{m.metadata.hex()}',X'{m.payload.hex()}'"
         )
-        new_messages.append((copy.queue_id, d.operation_id, row))
+        new_messages.append((each.queue_id, m.operation_id, row))
     new_messages.sort()  # in the order of the key, so that batches with the same ids cannot deadlock
-    [(sent_at, first_id, step)] = yield _SCRIPT(
+    [(sent_at,)] = yield _SCRIPT(
         now=now,
         sql=[
-            *inserts(_DISPATCHES, (f"{literals(dispatch)},@now" for dispatch in sorted(routed))),
+            *inserts(_DISPATCHES, (f"{literals(dispatch)},@now" for dispatch in routed)),
             _STATES + ",".join(new_states),
             *inserts(_MESSAGES, (row for _, _, row in new_messages)),
         ],
     )
-    return int(sent_at), range(first_id, first_id + step * len(copies), step)
+    return int(sent_at)
 
 
 _OF_RECEIPTS = one_of(states.c.id, "ids"), one_of(tuple_(states.c.id, states.c.token), "leases")

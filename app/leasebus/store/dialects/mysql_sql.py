@@ -37,8 +37,6 @@ _NOW = "(TIMESTAMPDIFF(MICROSECOND, DATE '1970-01-01', UTC_TIMESTAMP(6)) + {cloc
 # The server reserves the ids of one INSERT ... VALUES together, in every innodb_autoinc_lock_mode.
 _NEW_IDS = "SELECT LAST_INSERT_ID(), ROW_COUNT(), @@auto_increment_increment"
 
-_SCRIPT_ANSWER = "SELECT @now, LAST_INSERT_ID(), @step"
-
 _INSERT_BYTES = MIB
 _UNION_BYTES = 64 * 1024  # each branch costs the server far more memory than its text
 
@@ -46,8 +44,8 @@ _UNION_BYTES = 64 * 1024  # each branch costs the server far more memory than it
 class Script(Statement):
     """The statements in `sql`, as a transaction unless one is open.
 
-    They may use `@step`, the distance between new ids, and `@now`, which is `now` or else the time.
-    It returns `@now`, the first id of the last insert that made any, and `@step`.
+    They may use `@step`, the distance between new ids, and `@now`, which is `now` or else the time, and is
+    what it returns.
     """
 
     locks = False
@@ -112,7 +110,7 @@ def write_out(statement: Statement, parameters: Mapping[str, Any], clock_offset:
     """The statements that do its work, each small enough for a packet unless a single row is not."""
     if isinstance(statement, Script):
         now = parameters["now"] or _NOW.format(clock_offset=clock_offset)
-        return [f"SET @now = {now}, @step = @@auto_increment_increment", *parameters["sql"], _SCRIPT_ANSWER]
+        return [f"SET @now = {now}, @step = @@auto_increment_increment", *parameters["sql"], "SELECT @now"]
     if isinstance(statement, Insert):
         sql = inserts(statement, (literals(row) for row in parameters["rows"]))
         return [step for each in sql for step in (each, _NEW_IDS)] if isinstance(statement, InsertNumbered) else sql
@@ -131,7 +129,8 @@ def write_out(statement: Statement, parameters: Mapping[str, Any], clock_offset:
 
 
 def inserts(statement: Insert, rows: Iterable[str]) -> list[str]:
-    return [f"{_insert(statement)} VALUES ({'),('.join(run)})" for run in runs(rows, _INSERT_BYTES)]
+    start, end = _insert(statement)
+    return [f"{start} VALUES ({'),('.join(run)}){end}" for run in runs(rows, _INSERT_BYTES)]
 
 
 def runs(texts: Iterable[str], limit: int) -> Iterator[list[str]]:
@@ -221,7 +220,11 @@ def _locking_by_key(clause: ClauseElement) -> ClauseElement:
 
 
 @cache
-def _insert(statement: Insert) -> str:
-    # ON DUPLICATE KEY UPDATE has no spelling that MariaDB knows and MySQL has not deprecated.
-    verb = "REPLACE" if isinstance(statement, Upsert) else "INSERT"
-    return f"{verb} INTO {statement.table.name} ({','.join(f'`{column.name}`' for column in statement.columns)})"
+def _insert(statement: Insert) -> tuple[str, str]:
+    """What comes before the values, and after them."""
+    start = f"INSERT INTO {statement.table.name} ({','.join(f'`{column.name}`' for column in statement.columns)})"
+    if not isinstance(statement, Upsert):
+        return start, ""
+    # Not REPLACE, which would reset the columns of a newer release. Only VALUES() works on both servers.
+    updates = (f"`{column.name}`=VALUES(`{column.name}`)" for column in statement.columns if not column.primary_key)
+    return start, f" ON DUPLICATE KEY UPDATE {','.join(updates)}"

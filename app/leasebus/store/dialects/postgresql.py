@@ -74,7 +74,7 @@ class _Session(Session):
 
 class PostgreSQL(PooledDatabase):
     shortcuts = SHORTCUTS
-    ring = Text(f"SELECT pg_notify('{_CHANNEL}', {{sender}}::bigint::text)", locks=False)
+    notify = Text(f"SELECT pg_notify('{_CHANNEL}', {{sender}}::bigint::text)", locks=False)
 
     def __init__(self, url: URL, connections: int, timeout: float) -> None:
         super().__init__(connections, timeout)
@@ -129,7 +129,7 @@ class PostgreSQL(PooledDatabase):
             return ConnectionError(f"{type(error).__name__}: {error}")
         return None
 
-    async def listen(self, on_ring: Callable[[int], None]) -> None:
+    async def listen(self, on_notify: Callable[[int], None]) -> None:
         if self._pooled:
             return
         lost = asyncio.Event()
@@ -138,8 +138,8 @@ class PostgreSQL(PooledDatabase):
             connection = await self._connect()
             connection.add_termination_listener(lambda _: lost.set())
             async with asyncio.timeout(self.timeout):
-                await connection.add_listener(_CHANNEL, lambda _, __, ___, sender: on_ring(int(str(sender))))
-            on_ring(0)  # for whatever rang while nobody listened
+                await connection.add_listener(_CHANNEL, lambda _, __, ___, sender: on_notify(int(str(sender))))
+            on_notify(0)  # for whatever was sent while nobody listened
             while not lost.is_set():
                 # Only using a connection shows that the network has dropped it.
                 await connection.execute("SELECT", timeout=self.timeout)

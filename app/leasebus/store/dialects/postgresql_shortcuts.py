@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
-from operator import attrgetter
 from typing import Any
 
 from msgspec.structs import astuple
@@ -11,29 +10,29 @@ from sqlalchemy.types import TypeEngine
 
 from leasebus.model.settlement import Settlement
 
+from .. import lanes
 from ..database import Shortcuts
-from ..operations.claiming import CONTENT_COLUMNS, DUE, LANES, LEASE_COLUMNS, TAKE, Demand
-from ..operations.sending import Copy
+from ..operations.claiming import CONTENT_COLUMNS, DUE, LANES, LEASE_COLUMNS, TAKE, QueueClaim
+from ..operations.sending import Dispatch
 from ..operations.settling import COMPLETE
-from ..rows import RESULT_SLOT
+from ..rows import RESULT_SLOT, NewMessage
 from ..statements import Operation, Row, render
 from ..tables import messages, states
+from ..transaction import Transaction
 from .postgresql_sql import DIALECT, Text, read_from
 
 # Those most likely to differ within a batch come first.
-_COPY = {
+_NEW = {
     column.name: column.type
     for column in (
         *messages.c["operation_id", "payload"],
         states.c.size,
         *messages.c["metadata", "traceparent", "name", "group_name", "queue_id", "version", "kind", "is_binary"],
         *states.c["group_key", "lane", "priority", "at", "ttl", "expires_at", "dies_at", "max_attempts", "transient"],
-        *states.c["attempt", "token", "lease", "claim_key"],
     )
 }
-_STATE = [name for name in _COPY if name in states.c]
-_CONTENT = [name for name in _COPY if name in messages.c]
-_LEASE_OF = attrgetter("row.lease")
+_STATE = [name for name in _NEW if name in states.c]
+_CONTENT = [name for name in _NEW if name in messages.c]
 _TIMES = "at", "expires_at", "dies_at"
 
 
@@ -45,15 +44,15 @@ def _insert_statement(also: str) -> Text:
             SELECT nextval('leasebus_states_id_seq') AS id, coalesce({{sent_at}}, {{now}}) AS now, *
             FROM {{rows}}
         ), states AS (
-            INSERT INTO leasebus_states (id, errors, {", ".join(_STATE)})
-            SELECT id, 0, {", ".join(f"now + {name}" if name in _TIMES else name for name in _STATE)} FROM new
+            INSERT INTO leasebus_states (id, attempt, errors, {", ".join(_STATE)})
+            SELECT id, 0, 0, {", ".join(f"now + {name}" if name in _TIMES else name for name in _STATE)} FROM new
         ), messages AS (
             INSERT INTO leasebus_messages (id, sent_at, erased, {", ".join(_CONTENT)})
             SELECT id, now, false, {", ".join(_CONTENT)} FROM new ORDER BY queue_id, operation_id
         ) {also}
-        SELECT now, CASE WHEN {{leased}} THEN ARRAY(SELECT id FROM new ORDER BY id) END FROM new LIMIT 1
+        SELECT now FROM new LIMIT 1
     """
-    return Text(sql, locks=False, varying=_COPY)
+    return Text(sql, locks=False, varying=_NEW)
 
 
 _INSERT = _insert_statement("")
@@ -66,29 +65,26 @@ _INSERT_ROUTED = _insert_statement("""
 """)
 
 
-def _insert(
-    copies: Sequence[Copy], routed: Sequence[tuple[bytes, bytes, bytes]], now: int | None
-) -> Operation[tuple[int, Sequence[int]]]:
+def _insert(new: Sequence[NewMessage], routed: Sequence[Dispatch], now: int | None) -> Operation[int]:
     rows = [
-        (d.operation_id, d.payload, r.size, d.metadata, d.traceparent, d.name, d.group, queue_id, d.version, d.kind,
-         d.is_binary, r.group_key, r.lane, r.priority, r.at, r.ttl, r.expires_at, r.dies_at, r.max_attempts,
-         r.transient, r.attempt, r.token, r.lease, r.claim_key)
-        for d, queue_id, r in map(astuple, copies)
+        (m.operation_id, m.payload, r.size, m.metadata, m.traceparent, m.name, m.group, queue_id, m.version, m.kind,
+         m.is_binary, r.group_key, r.lane, r.priority, r.at, r.ttl, r.expires_at, r.dies_at, r.max_attempts,
+         r.transient)
+        for m, queue_id, r in map(astuple, new)
     ]  # fmt: skip
-    terms = {"rows": rows, "sent_at": now, "leased": any(map(_LEASE_OF, copies))}
     if routed:
-        ids, identities, queues = zip(*sorted(routed), strict=True)
-        step = _INSERT_ROUTED(**terms, routed_ids=ids, identities=identities, queues=queues)
+        ids, identities, queues = zip(*routed, strict=True)
+        step = _INSERT_ROUTED(rows=rows, sent_at=now, routed_ids=ids, identities=identities, queues=queues)
     else:
-        step = _INSERT(**terms)
-    [(sent_at, new_ids)] = yield step
-    return sent_at, new_ids or ()
+        step = _INSERT(rows=rows, sent_at=now)
+    [(sent_at,)] = yield step
+    return int(sent_at)
 
 
-_DEMAND: dict[str, TypeEngine[Any]] = {"lanes": LANES}
-_DEMAND |= dict.fromkeys(["floor", "count", "max_attempts", "first_slot"], BigInteger())
-_DUE = read_from(render(DUE.add_columns(literal_column("ctid")), DIALECT), "given", _DEMAND)
-_TAKE = read_from(render(TAKE, DIALECT), "due", ["max_attempts", "lease", "claim_key"])
+_QUEUE_CLAIM: dict[str, TypeEngine[Any]] = {"lanes": LANES}
+_QUEUE_CLAIM |= dict.fromkeys(["watermark", "count", "max_attempts", "first_slot"], BigInteger())
+_DUE = read_from(render(DUE.add_columns(literal_column("ctid")), DIALECT), "given", _QUEUE_CLAIM)
+_TAKE = read_from(render(TAKE, DIALECT), "due", ["max_attempts", "lease", "claim_key", "worker"])
 
 # The claims' slots are numbered end to end, and each message goes to the claim in whose slots it falls.
 # The update finds its rows by ctid, which leaves the planner no other way to join them, and so the rows
@@ -97,38 +93,39 @@ _LEASE = Text(
     f"""
     WITH due AS MATERIALIZED (
         SELECT found.*, given.max_attempts,
-            ({{leases}}::bigint[])[want] AS lease, ({{claim_keys}}::bigint[])[want] AS claim_key,
+            ({{leases}}::bigint[])[spec] AS lease, ({{claim_keys}}::bigint[])[spec] AS claim_key,
+            ({{workers}}::bytea[])[spec] AS worker,
             sum(found.size) OVER (ROWS UNBOUNDED PRECEDING) AS total
         FROM {{rows}}, LATERAL (
-            SELECT *, width_bucket(given.first_slot + row_number() OVER () - 1, {{first_slots}}::bigint[]) AS want
+            SELECT *, width_bucket(given.first_slot + row_number() OVER () - 1, {{first_slots}}::bigint[]) AS spec
             FROM ({_DUE}) AS locked
         ) AS found
     ), leased AS (
         {_TAKE} FROM due
         WHERE leasebus_states.ctid = due.ctid AND (due.total <= {{max_bytes}} OR due.total = due.size)
-        RETURNING due.want - 1, CASE due.lapsed WHEN 1 THEN due.at END, {", ".join(map(str, LEASE_COLUMNS))}
+        RETURNING due.spec - 1, CASE due.lapsed WHEN 1 THEN due.at END, {", ".join(map(str, LEASE_COLUMNS))}
     )
     SELECT * FROM leased, LATERAL (
         SELECT {", ".join(map(str, CONTENT_COLUMNS))} FROM leasebus_messages WHERE id = leased.id OFFSET 0
     ) AS content
     """,
     locks=False,
-    varying=_DEMAND,
+    varying=_QUEUE_CLAIM,
 )
 
 
-def _lease(demands: Sequence[Demand], max_bytes: int, token: int) -> Operation[Sequence[Row]]:
-    counts, leases, keys = zip(*(want for demand in demands for want in demand.wants), strict=True)
+def _lease(tx: Transaction, claims: Sequence[QueueClaim], max_bytes: int, token: int) -> Operation[Sequence[Row]]:
+    counts, leases, keys, workers = zip(*(spec for claim in claims for spec in claim.specs), strict=True)
     slots = list(accumulate(counts, initial=0))
     rows = []
     first = 0
-    for _, settings, scan, wants in demands:
-        last = first + len(wants)
-        rows.append((scan.lanes, scan.floor, slots[last] - slots[first], settings.max_attempts, slots[first]))
+    for queue_id, watermark, specs in claims:
+        last = first + len(specs)
+        max_attempts = tx.settings[queue_id].max_attempts
+        rows.append((lanes.claimable(queue_id), watermark, slots[last] - slots[first], max_attempts, slots[first]))
         first = last
-    return (
-        yield _LEASE(rows=rows, first_slots=slots, leases=leases, claim_keys=keys, max_bytes=max_bytes, token=token)
-    )
+    by_spec = {"first_slots": slots, "leases": leases, "claim_keys": keys, "workers": workers}
+    return (yield _LEASE(rows=rows, max_bytes=max_bytes, token=token, **by_spec))
 
 
 # width_bucket is a binary search, which pairs each id with its token without a join.

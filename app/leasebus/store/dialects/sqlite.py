@@ -147,7 +147,7 @@ class SQLite(Database):
         try:
             return await asyncio.get_running_loop().run_in_executor(self._writer.executor, work)
         except Unavailable:
-            self.on_doubt()
+            self.on_unknown_outcome()
             raise
 
     def _write(self, operation: Operation[T]) -> T:

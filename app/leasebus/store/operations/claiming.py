@@ -1,24 +1,24 @@
 """Claiming: leasing due messages in the order of delivery, and finding when the next one falls due."""
 
 import secrets
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby, islice, starmap
-from typing import NamedTuple, TypeVar
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice, starmap
+from operator import attrgetter
+from typing import NamedTuple
 
 from msgspec import Struct
 from sqlalchemy import ARRAY, BigInteger, case, func, null, or_, select, update
 
-from leasebus.model.queue import QueueSettings
 from leasebus.model.states import AttemptCause
 
 from .. import lanes
-from ..database import Shortcuts
+from ..changes import Event
 from ..rows import Note, StateRow
 from ..statements import NOW, WITH_CONTENT, Each, Operation, Query, Row, clock, one_of, param, select_by
 from ..tables import by_claim, by_lane, messages, states
-
-T = TypeVar("T")
+from ..transaction import Transaction
+from . import stripes
 
 LANES = ARRAY(BigInteger())
 _IN_LANES = one_of(states.c.lane, "lanes")
@@ -29,12 +29,13 @@ _END = NOW + param("lease")
 
 DUE = (
     select_by(by_lane, states.c.id, states.c.size, states.c.at, _LAPSED.label("lapsed"))
-    .where(_IN_LANES, states.c.at.between(param("floor"), NOW), _ALIVE)
+    .where(_IN_LANES, states.c.at.between(param("watermark"), NOW), _ALIVE)
     .order_by(*_ORDER)
     .limit(param("count"))
     .with_for_update(skip_locked=True)
 )
-# StateRow.lease_until, for many rows at once. MySQL assigns from left to right, so the order matters.
+# Its `dies_at` is StateRow.lease_until in SQL, and a test holds the two together.
+# MySQL assigns from left to right, so the order matters.
 TAKE = update(states).ordered_values(
     (
         states.c.dies_at,
@@ -45,15 +46,17 @@ TAKE = update(states).ordered_values(
         ),
     ),
     (states.c.errors, states.c.errors + _LAPSED),
+    (states.c.lapses, states.c.lapses + _LAPSED),
     (states.c.attempt, states.c.attempt + 1),
     (states.c.lane, states.c.lane - states.c.lane.bitwise_and(1)),
     (states.c.at, _END),
     (states.c.lease, param("lease")),
     (states.c.token, param("token")),
     (states.c.claim_key, param("claim_key")),
+    (states.c.worker, param("worker")),
     (states.c.settled_by, null()),
 )
-LEASE_COLUMNS = states.c["id", "lane", "size", "attempt", "errors", "at", "lease", "token", "group_key"]
+LEASE_COLUMNS = states.c["id", "lane", "size", "attempt", "errors", "lapses", "at", "lease", "token", "group_key"]
 CONTENT_COLUMNS = messages.c[
     "operation_id",
     "name",
@@ -67,7 +70,7 @@ CONTENT_COLUMNS = messages.c[
     "sent_at",
 ]
 
-_DUE = Each(DUE.with_only_columns(*_ORDER, states.c.size), lanes=LANES, floor=BigInteger(), count=BigInteger())
+_DUE = Each(DUE.with_only_columns(*_ORDER, states.c.size), lanes=LANES, watermark=BigInteger(), count=BigInteger())
 _TAKE = Query(TAKE.where(one_of(states.c.id, "ids")))
 _LEASED = Query(select(*LEASE_COLUMNS, *CONTENT_COLUMNS).select_from(WITH_CONTENT).where(one_of(states.c.id, "ids")))
 _BY_KEY = Query(select_by(by_claim, NOW, states).where(one_of(states.c.claim_key, "keys")))
@@ -76,56 +79,69 @@ _FIRST = Each(
     select_by(by_lane, states.c.lane, states.c.at)
     .where(
         _IN_LANES,
-        states.c.at.between(param("floor"), param("ceiling")),
+        states.c.at.between(param("watermark"), param("ceiling")),
         or_(states.c.dies_at.is_(None), (states.c.dies_at > NOW) & (states.c.dies_at > states.c.at)),
     )
     .order_by(*_ORDER)
     .limit(1),
     lanes=LANES,
-    floor=BigInteger(),
+    watermark=BigInteger(),
     ceiling=BigInteger(),
 )
 
 
-class Want(NamedTuple):
-    """One claim."""
+_TERMS = attrgetter("lane", "ends_at", "lease", "lapsed_at")
 
-    messages: int
+
+class ClaimSpec(NamedTuple):
+    """What one claim asks for."""
+
+    max_messages: int
     lease: int
-    key: int | None
+    key: int | None  # stands for its `claim_id`
+    worker: bytes | None
 
 
-class Scan(NamedTuple):
-    """Some lanes of one queue, in order, from `floor` until `horizon` from now."""
-
-    lanes: tuple[int, ...]
-    floor: int
-    horizon: int = 0
-
-    @classmethod
-    def whole(cls, queue_id: int) -> "Scan":
-        return cls(tuple(lanes.first(queue_id) + place for place in lanes.CLAIMABLE), 0)
-
-
-class Demand(NamedTuple):
+class QueueClaim(NamedTuple):
     """The claims on one queue, served in order."""
 
     queue_id: int
-    settings: QueueSettings
-    scan: Scan
-    wants: list[Want]
+    watermark: int | None  # nothing is due before it. None while the queue is paused, when only repeats are served
+    specs: Sequence[ClaimSpec]
+
+    @property
+    def max_messages(self) -> int:
+        return sum(spec.max_messages for spec in self.specs)
+
+
+class Candidate(NamedTuple):
+    """A due message, locked. Candidates sort in the order of delivery."""
+
+    lane: int
+    at: int
+    id: int
+    size: int
+
+
+class Scan(NamedTuple):
+    """Some lanes of one queue, in order, from `watermark` until `horizon` from now."""
+
+    lanes: tuple[int, ...]
+    watermark: int = 0
+    horizon: int = 0
 
 
 class Leased(Struct, gc=False):
     """A message under a lease: LEASE_COLUMNS and CONTENT_COLUMNS, after two fields of its own."""
 
-    want: int  # counted through all the demands
+    spec: int  # the number of the claim that it went to, counted through all the queues' specs
     lapsed_at: int | None  # when the lease before this one ran out
     id: int
     lane: int
     size: int
     attempt: int
     errors: int
+    lapses: int
     ends_at: int
     lease: int
     token: int
@@ -141,59 +157,87 @@ class Leased(Struct, gc=False):
     traceparent: bytes | None
     sent_at: int
 
+    def receipt(self) -> tuple[int, int, int, int]:
+        """The fields of its `Lease`."""
+        return self.id, self.token, self.lane // lanes.WIDTH, stripes.of_key(self.group_key)
+
     def lapse(self) -> Note:
         assert self.lapsed_at is not None
         return Note.error(self.id, self.errors, self.attempt - 1, self.lapsed_at, AttemptCause.LEASE_LAPSED, b"")
 
 
-def lease(demands: Sequence[Demand], max_bytes: int, shortcuts: Shortcuts) -> Operation[list[Leased]]:
-    """Lease in order, until the messages would pass `max_bytes`. The first is always taken."""
-    rows = yield from (shortcuts.lease or _lease)(demands, max_bytes, new_token())
-    return list(starmap(Leased, rows))
+def claim(tx: Transaction, claims: Sequence[QueueClaim], max_bytes: int) -> Operation[list[list[Leased]]]:
+    """The messages for each spec, in order. No two specs have the same key.
+
+    New leases stop where their messages would pass `max_bytes`, but the first is always made.
+    """
+    specs = [spec for each in claims for spec in each.specs]
+    keys = [spec.key for spec in specs if spec.key is not None]
+    hooked = [stripe for hook in tx.hooks for each in claims for stripe in hook.stripes_to_select(tx, each.queue_id)]
+    # Under its key's stripe, a repeat on another instance waits for the original, and then finds its leases.
+    yield from stripes.lock(tx, [*map(stripes.of_claim, keys), *hooked])
+    held = (yield from _held(keys)) if keys else {}
+    answers = [held.get(spec.key, []) for spec in specs]
+
+    unserved = [QueueClaim(id, mark, [s for s in some if s.key not in held]) for id, mark, some in claims]
+    if asking := [each for each in unserved if each.specs and each.watermark is not None]:
+        lease = tx.shortcuts.lease if tx.shortcuts.lease and not hooked else _lease
+        # Random rather than counted: a database restored from a backup would count the same numbers again.
+        leased = list(starmap(Leased, (yield from lease(tx, asking, max_bytes, secrets.randbits(63)))))
+        asked = [each.watermark is not None and spec.key not in held for each in claims for spec in each.specs]
+        open_answers = [answer for answer, is_open in zip(answers, asked, strict=True) if is_open]
+        for message in leased:
+            open_answers[message.spec].append(message)
+        _record(tx, leased)
+    return answers
 
 
-def new_token() -> int:
-    """Random rather than counted: a database restored from a backup would count the same numbers again."""
-    return secrets.randbits(63)
+def _record(tx: Transaction, leased: Sequence[Leased]) -> None:
+    changes = tx.changes
+    for (lane, ends_at, lease, lapsed_at), count in Counter(map(_TERMS, leased)).items():
+        changes.now = ends_at - lease
+        changes.falls_due(lane, ends_at)
+        changes.counts[lane // lanes.WIDTH, Event.CLAIM] += count
+        if lapsed_at is not None:
+            changes.counts[lane // lanes.WIDTH, Event.LAPSE] += count
 
 
-def deal(
-    demands: Sequence[Demand], due: Iterable[tuple[int, int, T]], max_bytes: int
-) -> Iterator[tuple[int, Demand, Want, T]]:
-    """Share out messages, given in the order of delivery with their lanes and sizes. Wants are numbered from 0."""
-    queues = {id: iter(list(some)) for id, some in groupby(due, lambda each: each[0] // lanes.WIDTH)}
-    total = 0
-    for number, (demand, want) in enumerate((each, want) for each in demands for want in each.wants):
-        for _, size, message in islice(queues.get(demand.queue_id, ()), want.messages):
-            total += size
-            if total <= max_bytes or total == size:
-                yield number, demand, want, message
+def _lease(tx: Transaction, claims: Sequence[QueueClaim], max_bytes: int, token: int) -> Operation[Sequence[Row]]:
+    due: defaultdict[int, list[Candidate]] = defaultdict(list)  # by queue id
+    scans = [(lanes.claimable(each.queue_id), each.watermark, each.max_messages) for each in claims]
+    for candidate in sorted(starmap(Candidate, (yield _DUE(rows=scans)))):
+        due[candidate.lane // lanes.WIDTH].append(candidate)
 
-
-def _lease(demands: Sequence[Demand], max_bytes: int, token: int) -> Operation[Sequence[Row]]:
-    asked = [(d.scan.lanes, d.scan.floor, sum(want.messages for want in d.wants)) for d in demands]
-    found = sorted(map(tuple, (yield _DUE(rows=asked))))
-
-    taken: dict[int, tuple[int, int | None]] = {}
-    alike: defaultdict[tuple[int, int | None, int], list[int]] = defaultdict(list)
-    for number, demand, want, (lane, at, id, _) in deal(demands, [(row[0], row[3], row) for row in found], max_bytes):
-        taken[id] = number, at if lane % lanes.WIDTH in lanes.LEASED else None
-        alike[want.lease, want.key, demand.settings.max_attempts].append(id)
-    for (duration, key, max_attempts), ids in alike.items():
-        yield _TAKE(ids=ids, lease=duration, claim_key=key, token=token, max_attempts=max_attempts)
+    taken: dict[int, tuple[int, int | None]] = {}  # the first two fields of `Leased`, by id
+    alike: defaultdict[tuple[int, int | None, bytes | None, int], list[int]] = defaultdict(list)
+    number = total = 0
+    for each in claims:
+        selected = due[each.queue_id]
+        for hook in tx.hooks:
+            selected = yield from hook.select(tx, each, selected)
+        candidates, max_attempts = iter(selected), tx.settings[each.queue_id].max_attempts
+        for count, duration, key, worker in each.specs:
+            for lane, at, id, size in islice(candidates, count):
+                total += size
+                if total <= max_bytes or total == size:
+                    taken[id] = number, at if lane % lanes.WIDTH in lanes.LEASED else None
+                    alike[duration, key, worker, max_attempts].append(id)
+            number += 1
+    for (duration, key, worker, max_attempts), ids in alike.items():
+        yield _TAKE(ids=ids, lease=duration, claim_key=key, worker=worker, token=token, max_attempts=max_attempts)
     # `last` lets a dialect send its COMMIT along.
-    rows = {row[0]: row for row in (yield _LEASED(ids=list(taken), last=True))} if taken else {}
+    rows = {row[0]: row for row in (yield _LEASED(ids=list(taken), last=not tx.moves))} if taken else {}
     return [origin + tuple(rows[id]) for id, origin in taken.items()]
 
 
-def held(keys: Sequence[int]) -> Operation[dict[int, list[Leased]]]:
+def _held(keys: Sequence[int]) -> Operation[Mapping[int | None, list[Leased]]]:
     """The leases that still hold, of earlier claims with these keys."""
     found = [(now, StateRow(*row)) for now, *row in (yield _BY_KEY(keys=keys))]
     rows = sorted((row for now, row in found if row.at > now), key=lambda row: (row.lane, row.id))
     content = {id: rest for id, *rest in (yield _CONTENT(ids=[row.id for row in rows]))} if rows else {}
-    by_key: dict[int, list[Leased]] = {}
+    by_key: dict[int | None, list[Leased]] = {}
     for row in rows:
-        if row.id in content and row.claim_key is not None:
+        if row.id in content:
             terms = [getattr(row, column.name) for column in LEASE_COLUMNS]
             by_key.setdefault(row.claim_key, []).append(Leased(0, None, *terms, *content[row.id]))
     return by_key
@@ -204,7 +248,7 @@ def first_due(scans: Sequence[Scan]) -> Operation[tuple[dict[int, int], int]]:
     now = yield from clock()
     found: dict[int, int] = {}
     while scans:  # each round finds a scan's first lane that has something, and goes on with those after it
-        rows = yield _FIRST(rows=[(scan.lanes, scan.floor, now + scan.horizon) for scan in scans])
+        rows = yield _FIRST(rows=[(scan.lanes, scan.watermark, now + scan.horizon) for scan in scans])
         found.update(map(tuple, rows))
         scans = [
             scan._replace(lanes=scan.lanes[index:])
@@ -217,5 +261,5 @@ def first_due(scans: Sequence[Scan]) -> Operation[tuple[dict[int, int], int]]:
 
 def oldest_ready(queue_ids: Iterable[int]) -> Operation[tuple[dict[int, int], int]]:
     """For each queue that has a ready message, when the oldest fell due; and the time now."""
-    due, now = yield from first_due([Scan.whole(id) for id in queue_ids])
+    due, now = yield from first_due([Scan(lanes.claimable(id)) for id in queue_ids])
     return {lane // lanes.WIDTH: due[lane] for lane in sorted(due, key=due.__getitem__, reverse=True)}, now

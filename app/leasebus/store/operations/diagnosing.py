@@ -24,6 +24,7 @@ from ..database import Shortcuts
 from ..rows import RESULT_SLOT, StateRow
 from ..statements import NOW, WITH_CONTENT, Each, Operation, Query, clock, one_of, param, select_by
 from ..tables import by_group, by_lane, messages, notes, states
+from ..transaction import Transaction
 from .reading import holds_any
 from .sending import ID_OF_OPERATION, send
 
@@ -108,7 +109,7 @@ def summary(queue_id: int, limit: int = SUMMARIZED) -> Operation[FailureSummary]
         return FailureSummary(0, True, [], 0, [])
     total = int(rows[0][-1])
     exact = total < limit or not (yield _ONE_MORE(**latest))
-    # Expiry is nobody's verdict: what a worker said earlier is not why it failed.
+    # What a worker said of an earlier attempt is not why a message expired.
     judged = [(id,) for _, cause, *_, id, _ in rows if cause != Cause.EXPIRED]
     found = (yield _REASONS(rows=judged)) if judged else ()
     reasons = {id: body.decode(errors="ignore") for id, body in found if body}  # the cut may split a character
@@ -146,8 +147,9 @@ def sightings(queues: Mapping[int, str], operation_id: bytes) -> Operation[list[
     return sorted(found, key=lambda sighting: sighting.queue)
 
 
-def trial_send(draft: PreparedMessage, queue_ids: Mapping[str, int]) -> Operation[None]:
-    """Raises RolledBack, or else whatever stops the database from storing the draft."""
-    yield from send([[draft]], queue_ids, Shortcuts(), look_first=True)  # a shortcut may commit by itself
+def trial_send(tx: Transaction, message: PreparedMessage) -> Operation[None]:
+    """Raises RolledBack, or else whatever stops the database from storing the message."""
+    tx.shortcuts = Shortcuts()  # a shortcut may commit by itself
+    yield from send(tx, [[message]])
     yield from clock()  # MySQL holds a write back until something is read
     raise RolledBack

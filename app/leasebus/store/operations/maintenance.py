@@ -11,10 +11,10 @@ from leasebus.model.queue import QueueSettings
 from leasebus.model.times import SECOND
 
 from .. import lanes
-from ..changes import Changes, Event
-from ..rows import StateRow
+from ..changes import Event
 from ..statements import NOW, Each, Operation, Query, in_places, one_of, param, select_by
 from ..tables import by_death, by_lane, dispatches, dispatches_by_time, states
+from ..transaction import Transaction
 from . import state_rows
 from .state_rows import CHUNK_ROWS
 
@@ -27,20 +27,20 @@ _DEAD = Query(_dead.limit(CHUNK_ROWS).with_for_update(skip_locked=True))
 
 _OLDEST = Each(
     select_by(by_lane, *states.c["lane", "at"])
-    .where(states.c.lane == param("lane"), states.c.at >= param("floor"))
+    .where(states.c.lane == param("lane"), states.c.at >= param("watermark"))
     .order_by(states.c.lane, states.c.at)
     .limit(1),
     lane=BigInteger(),
-    floor=BigInteger(),
+    watermark=BigInteger(),
 )
 _OUTLIVED = Each(
     select_by(by_lane, *states.c["id", "size", "lane"])
-    .where(in_places(_TOMBSTONES), states.c.at.between(param("floor"), NOW - param("retention")))
+    .where(in_places(_TOMBSTONES), states.c.at.between(param("watermark"), NOW - param("retention")))
     .order_by(states.c.lane, states.c.at)
     .limit(param("count"))
     .with_for_update(skip_locked=True),
     first_lane=BigInteger(),
-    floor=BigInteger(),
+    watermark=BigInteger(),
     retention=BigInteger(),
 )
 
@@ -58,36 +58,37 @@ def any_dead() -> Operation[bool]:
     return bool((yield _ANY_DEAD()))
 
 
-def reap(settings: Mapping[int, QueueSettings]) -> Operation[tuple[bool, Changes]]:
+def reap(tx: Transaction) -> Operation[bool]:
     """Fail messages that are out of time or attempts, and remove transient ones that have finished."""
-    changes = Changes()
-    rows = [StateRow(*row) for row in (yield _DEAD())]
+    rows = state_rows.track(tx, (yield _DEAD()))
     removable = next(state_rows.chunks((row.id, row.size) for row in rows if row.finished), [])
     dying = [row for row in rows if not row.finished]
     lapses = []
     for row in dying:
-        if lapse := row.die(settings.get(row.queue_id) or QueueSettings()):
+        if lapse := row.die(tx.settings.get(row.queue_id) or QueueSettings()):
             lapses.append(lapse)
-            changes.tally[row.queue_id, Event.LAPSE] += 1
-    yield from state_rows.save(dying, changes)
+            tx.changes.counts[row.queue_id, Event.LAPSE] += 1
+    yield from state_rows.save(tx, dying)
     yield from state_rows.save_notes(lapses)
-    yield from state_rows.remove(removable)
-    return bool(rows), changes
+    yield from state_rows.remove_finished(removable)
+    return bool(rows)
 
 
-def oldest_tombstones(floors: Mapping[int, int]) -> Operation[dict[int, int]]:
-    """For each queue that has any from its floor on, when the oldest finished."""
-    wanted = [(lanes.first(id) + place, floor) for id, floor in floors.items() for place in _TOMBSTONES]
+def oldest_tombstones(watermarks: Mapping[int, int]) -> Operation[dict[int, int]]:
+    """For each queue that has any from its watermark on, when the oldest finished."""
+    wanted = [(lanes.first(id) + place, watermark) for id, watermark in watermarks.items() for place in _TOMBSTONES]
     rows = yield _OLDEST(rows=wanted)
     return {lane // lanes.WIDTH: at for lane, at in sorted(rows, key=lambda row: -row[1])}
 
 
-def remove_tombstones(floors: Mapping[int, int], retentions: Mapping[int, int]) -> Operation[bool]:
+def remove_tombstones(watermarks: Mapping[int, int], retentions: Mapping[int, int]) -> Operation[bool]:
     """Failed messages are in a lane of their own, which this never reads."""
     share = max(1, CHUNK_ROWS // len(retentions))
-    rows = yield _OUTLIVED(rows=[(lanes.first(id), floors[id], kept) for id, kept in retentions.items()], count=share)
+    rows = yield _OUTLIVED(
+        rows=[(lanes.first(id), watermarks[id], kept) for id, kept in retentions.items()], count=share
+    )
     chunk = next(state_rows.chunks((id, size) for id, size, _ in rows), [])
-    yield from state_rows.remove(chunk)
+    yield from state_rows.remove_finished(chunk)
     return len(rows) >= share or len(chunk) < len(rows)
 
 

@@ -8,11 +8,11 @@ from sqlalchemy import delete, null, select, update
 from leasebus.model.states import FINISHED, State
 
 from .. import lanes
-from ..changes import Changes
 from ..rows import RESULT_SLOT, StateRow
 from ..statements import Operation, Query, one_of, param
 from ..tables import dispatches, messages, notes
-from . import groups, state_rows
+from ..transaction import Transaction
+from . import state_rows, stripes
 from .reading import Entry
 from .sending import DISPATCHED
 
@@ -47,35 +47,33 @@ class Repair(Enum):
         return self in (Repair.REMOVE, Repair.REMOVE_TOMBSTONES)
 
 
-def repair(kind: Repair, queue: str, entries: Sequence[Entry], state: State | None) -> Operation[tuple[int, Changes]]:
+def repair(tx: Transaction, kind: Repair, queue: str, entries: Sequence[Entry], state: State | None) -> Operation[int]:
     """Returns how many changed. If they were selected by `state`, those that have since moved on are spared."""
-    yield from groups.lock(groups.stripe(entry.group_key) for entry in entries)
-    locked, now = yield from state_rows.lock([entry.id for entry in entries])
+    yield from stripes.lock(tx, [stripe for hook in tx.hooks for stripe in hook.stripes_to_repair(tx, entries)])
+    locked = yield from state_rows.lock(tx, [entry.id for entry in entries])
+    now = tx.changes.now
     rows = [
         row
         for entry in entries
         if (row := locked.get(entry.id)) and row.state(now) in kind.states and not (state and _moved_on(row, entry))
     ]
-    changes = Changes(now)
-    touched = {row.group_key: 0 for row in rows if row.group_key}
     if kind.removes:
-        yield from state_rows.remove([row.id for row in rows])
-        for row in rows:
-            changes.finished[row.queue_id].append(row.id)
+        yield from state_rows.remove(tx, rows)
     else:
         moving = [row for row in rows if row.place not in (lanes.COMPLETED, lanes.CANCELLED)]
         for row in moving:
             (StateRow.redrive if kind is Repair.REDRIVE else StateRow.cancel)(row, now)
-        yield from state_rows.save(moving, changes)
+        yield from state_rows.save(tx, moving)
         if kind is Repair.ERASE and rows:
             yield from _erase(queue, [row.id for row in rows])
-    yield from groups.advance(touched, changes)
-    return len(rows), changes
+    return len(rows)
 
 
 def _moved_on(row: StateRow, entry: Entry) -> bool:
-    # Being unblocked keeps the time, and does not count: cancelling a head is what unblocks the next.
-    return row.at != entry.at or (row.lane != entry.lane and entry.lane % lanes.WIDTH != lanes.BLOCKED)
+    # Being unblocked does not count: cancelling a head is what unblocks the next.
+    if entry.lane % lanes.WIDTH == lanes.BLOCKED and row.place in lanes.WAITING and row.token is None:
+        return False
+    return (row.lane, row.at) != (entry.lane, entry.at)
 
 
 def _erase(queue: str, ids: list[int]) -> Operation[None]:

@@ -1,9 +1,9 @@
 """Sending: telling new messages from repeats and conflicts, and storing the new ones."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from operator import attrgetter, itemgetter
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from operator import attrgetter
+from typing import NamedTuple, TypeAlias
 
 import msgspec
 from msgspec.structs import astuple
@@ -16,13 +16,14 @@ from leasebus.model.states import State
 from leasebus.model.times import SECOND
 
 from .. import lanes
-from ..changes import Changes, Event
-from ..database import Shortcuts
-from ..rows import StateRow
+from ..changes import Event
+from ..rows import NewMessage, StateRow
 from ..statements import NOW, WITH_CONTENT, Each, Insert, InsertNumbered, Operation, Query, Row, clock, one_of, param
 from ..tables import dispatches, messages, states
-from . import groups
-from .claiming import Demand, Leased, deal, new_token
+from ..transaction import Transaction
+from . import stripes
+
+Dispatch: TypeAlias = tuple[bytes, bytes, bytes]  # a row of `dispatches`, without its time
 
 _WHEN = attrgetter("row.lane", "row.at")
 
@@ -55,14 +56,6 @@ INSERT_MESSAGES = Insert(messages)
 _INSERT_DISPATCHES = Insert(dispatches)
 
 
-class Copy(msgspec.Struct, gc=False):
-    """A draft on its way into one queue."""
-
-    draft: PreparedMessage
-    queue_id: int
-    row: StateRow  # its times count from the moment of sending, which the database will give
-
-
 class _Earlier(NamedTuple):
     """What an id already names."""
 
@@ -70,213 +63,175 @@ class _Earlier(NamedTuple):
     state: State | None = None
     queues: tuple[str, ...] = ()
 
-    def check(self, draft: PreparedMessage, where: str) -> None:
+    def check(self, message: PreparedMessage, where: str) -> None:
         identity = self.source.identity() if isinstance(self.source, PreparedMessage) else self.source
-        if identity and (differing := identity.differences(draft.identity())):
+        if identity and (differing := identity.differences(message.identity())):
             raise OperationConflict(
-                f"{draft.path + ': ' if draft.path else ''}The operation_id {draft.operation_id.decode()!r} already "
-                f"names a message {where} that differs in: {', '.join(differing)}. "
+                f"{message.path + ': ' if message.path else ''}The operation_id {message.operation_id.decode()!r} "
+                f"already names a message {where} that differs in: {', '.join(differing)}. "
                 "Repeat a send with the same bytes, or give a new message a new id.",
-                field=draft.path,
+                field=message.path,
             )
 
 
-class Intake:
-    """The sends of one transaction. Each request is judged whole, and a refusal leaves no trace."""
+class EnqueueBatch:
+    """The sends of one transaction: lock its `stripes`, `look_up`, `add` each request, and `store`.
 
-    def __init__(self, queue_ids: Mapping[str, int], drafts: Sequence[PreparedMessage], changes: Changes) -> None:
-        self._queue_ids = queue_ids
-        self._drafts = drafts
-        self._changes = changes
-        self._group_keys = {
-            groups.key(queue_ids[queue], draft.group) for draft in drafts if draft.group for queue in draft.queues
-        }
-        self._occupied: set[bytes] = set()
-        self._stored: dict[tuple[int, bytes], _Earlier] = {}
+    A request is accepted or refused whole, and a refusal leaves no trace.
+    """
+
+    def __init__(self, tx: Transaction, prepared: Sequence[PreparedMessage]) -> None:
+        self._tx = tx
+        self._prepared = prepared
+        self._stored: dict[tuple[int, bytes], _Earlier] = {}  # by queue id and operation id
         self._dispatched: dict[bytes, _Earlier] = {}
-        self._copies: dict[tuple[int, bytes], Copy] = {}
+        self._new: dict[tuple[int, bytes], NewMessage] = {}
         self._dispatching: list[PreparedMessage] = []
+        self._repeats_of_new: list[tuple[Accepted, StateRow]] = []
 
     @property
-    def stripes(self) -> Iterable[int]:
-        return map(groups.stripe, self._group_keys)
+    def stripes(self) -> list[int]:
+        tx = self._tx
+        return [stripe for hook in tx.hooks for stripe in hook.stripes_to_admit(tx, self._prepared)]
 
-    def prepare(self, *, look_first: bool) -> Operation[None]:
-        """Call with the stripes locked. Without a look, a repeat surfaces in `store` as DuplicateKey."""
-        self._occupied = yield from groups.occupied(self._group_keys)
-        if look_first and self._drafts:
-            yield from self._look()
-        if not self._changes.now and any(draft.available_at is not None for draft in self._drafts):
-            self._changes.now = yield from clock()
+    def look_up(self) -> Operation[None]:
+        """Read what `add` needs. Unless the transaction expects repeats, one surfaces in `store` as DuplicateKey."""
+        if self._tx.expects_repeats and self._prepared:
+            yield from self._find_earlier()
+        if any(message.available_at is not None for message in self._prepared):
+            yield from self._tx.now()
 
-    def admit(self, drafts: Sequence[PreparedMessage]) -> list[Accepted]:
-        copies, dispatching = len(self._copies), len(self._dispatching)
+    def add(self, request: Sequence[PreparedMessage]) -> list[Accepted]:
+        new, dispatching = len(self._new), len(self._dispatching)
         try:
-            return [self._admit(draft) for draft in drafts]
+            return [self._add(message) for message in request]
         except LeasebusError:
-            while len(self._copies) > copies:
-                row = self._copies.popitem()[1].row
-                if row.group_key and row.place != lanes.BLOCKED:
-                    self._occupied.remove(row.group_key)
+            while len(self._new) > new:
+                self._new.popitem()
             while len(self._dispatching) > dispatching:
                 del self._dispatched[self._dispatching.pop().operation_id]
             raise
 
-    def hand_over(self, demands: Sequence[Demand], max_bytes: int) -> list[tuple[int, Copy]]:
-        """Lease admitted copies to claims on queues that have nothing else due. Each comes with its want."""
-        ready = (copy for copy in self._copies.values() if not copy.row.at and copy.row.place in lanes.WAITING)
-        due = sorted(((copy.row.lane, copy.row.size, copy) for copy in ready), key=itemgetter(0))
-        token, handed = new_token(), []
-        for number, demand, want, copy in deal(demands, due, max_bytes):
-            row = copy.row
-            row.attempt, row.token, row.lease, row.claim_key = 1, token, want.lease, want.key
-            row.lease_until(want.lease, demand.settings)
-            handed.append((number, copy))
-        return handed
+    def try_add(self, request: Sequence[PreparedMessage]) -> list[Accepted] | LeasebusError:
+        try:
+            return self.add(request)
+        except LeasebusError as refusal:
+            return refusal
 
-    def store(self, shortcuts: Shortcuts) -> Operation[None]:
-        changes = self._changes
-        copies = list(self._copies.values())
+    def store(self) -> Operation[None]:
+        tx, changes = self._tx, self._tx.changes
+        new = list(self._new.values())
         routed = [
-            (draft.operation_id, msgspec.msgpack.encode(draft.identity()), ",".join(draft.queues).encode())
-            for draft in self._dispatching
+            (message.operation_id, msgspec.msgpack.encode(message.identity()), ",".join(message.queues).encode())
+            for message in self._dispatching
         ]
-        if not copies and not routed:
+        if not new and not routed:
             return
-        insert = shortcuts.insert if copies and shortcuts.insert else _insert
-        changes.now, ids = yield from insert(copies, routed, changes.now or None)
-        if ids:
-            for copy, id in zip(copies, ids, strict=True):
-                copy.row.id = id
-        for (lane, delay), count in Counter(map(_WHEN, copies)).items():
-            changes.tally[lane // lanes.WIDTH, Event.SEND] += count
-            if lane % lanes.WIDTH != lanes.BLOCKED:
+        for hook in tx.hooks:
+            yield from hook.admit(tx, new)
+        for accepted, row in self._repeats_of_new:
+            accepted.state = row.state(0)
+
+        insert = tx.shortcuts.insert if new and tx.shortcuts.insert else _insert
+        changes.now = yield from insert(new, sorted(routed), changes.now or None)
+        for (lane, delay), count in Counter(map(_WHEN, new)).items():
+            changes.counts[lane // lanes.WIDTH, Event.SEND] += count
+            if lane % lanes.WIDTH in lanes.CLAIMABLE:
                 changes.falls_due(lane, changes.now + delay)
 
-    def _look(self) -> Operation[None]:
-        keys = {(self._queue_ids[queue], draft.operation_id) for draft in self._drafts for queue in draft.queues}
+    def _find_earlier(self) -> Operation[None]:
+        ids = self._tx.queue_ids
+        keys = {(ids[queue], message.operation_id) for message in self._prepared for queue in message.queues}
         for now, operation_id, erased, *columns in (yield _EXISTING(rows=list(keys))) if keys else ():
             row = StateRow(*columns[len(Identity._fields) :])
             identity = None if erased else Identity(*columns[: len(Identity._fields)])
             self._stored[row.queue_id, operation_id] = _Earlier(identity, row.state(now))
-        # After the messages: a dispatch that commits between the two looks is then seen as a whole.
-        if routed := [draft.operation_id for draft in self._drafts if draft.routed]:
+        # After the messages: a dispatch that commits between the two reads is then seen as a whole.
+        if routed := [message.operation_id for message in self._prepared if message.routed]:
             for operation_id, packed, queues, _ in (yield DISPATCHED(operation_ids=routed)):
                 identity = packed and msgspec.msgpack.decode(packed, type=Identity)
                 names = tuple(queues.decode().split(",")) if queues else ()
                 self._dispatched[operation_id] = _Earlier(identity, queues=names)
 
-    def _admit(self, draft: PreparedMessage) -> Accepted:
-        if draft.routed:
-            if earlier := self._dispatched.get(draft.operation_id):
-                self._repeat(draft, earlier, "on the bus", earlier.queues)
+    def _add(self, message: PreparedMessage) -> Accepted:
+        if message.routed:
+            if earlier := self._dispatched.get(message.operation_id):
+                self._repeat(message, earlier, "on the bus", earlier.queues)
                 return Accepted(True, earlier.queues)
-            self._dispatched[draft.operation_id] = _Earlier(draft, queues=draft.queues)
-            self._dispatching.append(draft)
+            self._dispatched[message.operation_id] = _Earlier(message, queues=message.queues)
+            self._dispatching.append(message)
 
-        accepted = Accepted(bool(draft.queues), draft.queues)
-        for queue in draft.queues:
-            key = self._queue_ids[queue], draft.operation_id
-            if key in self._copies:
-                copy = self._copies[key]
-                earlier = _Earlier(copy.draft, copy.row.state(0))
+        accepted = Accepted(bool(message.queues), message.queues)
+        for queue in message.queues:
+            key = self._tx.queue_ids[queue], message.operation_id
+            if key in self._new:
+                self._repeat(message, _Earlier(self._new[key].message), f"in the queue {queue!r}", (queue,))
+                self._repeats_of_new.append((accepted, self._new[key].row))  # the hooks have yet to give it a state
+            elif key in self._stored:
+                self._repeat(message, self._stored[key], f"in the queue {queue!r}", (queue,))
+                accepted.state = self._stored[key].state
             else:
-                earlier = self._stored.get(key)
-            if earlier:
-                self._repeat(draft, earlier, f"in the queue {queue!r}", (queue,))
-                accepted.state = earlier.state
-            else:
-                self._copies[key] = self._copy(draft, key[0])
+                delay = message.delay if message.available_at is None else self._delay(message, message.available_at)
+                self._new[key] = NewMessage(message, key[0], StateRow.new(message, key[0], delay))
                 accepted.duplicate = False
         return accepted
 
-    def _repeat(self, draft: PreparedMessage, earlier: _Earlier, where: str, queues: Iterable[str]) -> None:
+    def _repeat(self, message: PreparedMessage, earlier: _Earlier, where: str, queues: Iterable[str]) -> None:
         event = Event.CONFLICT
         try:
-            earlier.check(draft, where)
+            earlier.check(message, where)
             event = Event.DUPLICATE
         finally:
             for queue in queues:
-                if queue in self._queue_ids:
-                    self._changes.tally[self._queue_ids[queue], event] += 1
+                if queue in self._tx.queue_ids:
+                    self._tx.changes.counts[self._tx.queue_ids[queue], event] += 1
 
-    def _copy(self, draft: PreparedMessage, queue_id: int) -> Copy:
-        delay = draft.delay
-        if draft.available_at is not None:
-            delay = max(0, draft.available_at - self._changes.now)
-            if delay > MAX_DELAY_SECONDS * SECOND:
-                raise invalid(draft.path, "available_at", "must be at most 10 years from now.")
-        place = lanes.waiting(draft.priority)
-        group_key = None
-        if draft.group:
-            group_key = groups.key(queue_id, draft.group)
-            if group_key in self._occupied:
-                place = lanes.BLOCKED
-            self._occupied.add(group_key)
-        return Copy(draft, queue_id, StateRow.new(draft, lanes.first(queue_id) + place, delay, group_key))
+    def _delay(self, message: PreparedMessage, available_at: int) -> int:
+        delay = max(0, available_at - self._tx.changes.now)
+        if delay > MAX_DELAY_SECONDS * SECOND:
+            raise invalid(message.path, "available_at", "must be at most 10 years from now.")
+        return delay
 
 
 def send(
-    requests: Sequence[Sequence[PreparedMessage]],
-    queue_ids: Mapping[str, int],
-    shortcuts: Shortcuts,
-    waiting: Sequence[Demand] = (),
-    max_bytes: int = 0,
-    *,
-    look_first: bool,
-) -> Operation[tuple[list[list[Accepted] | LeasebusError], list[Leased], Changes]]:
-    """What the `waiting` claims can take, up to `max_bytes`, is stored already leased to them."""
-    changes = Changes()
-    intake = Intake(queue_ids, [draft for request in requests for draft in request], changes)
-    yield from groups.lock(intake.stripes)
-    yield from intake.prepare(look_first=look_first)
-    outcomes: list[list[Accepted] | LeasebusError] = []
-    for request in requests:
-        try:
-            outcomes.append(intake.admit(request))
-        except LeasebusError as refusal:
-            outcomes.append(refusal)
-    handed = intake.hand_over(waiting, max_bytes) if waiting else ()
-    yield from intake.store(shortcuts)
-    return outcomes, [_leased(want, copy, changes.now) for want, copy in handed], changes
+    tx: Transaction, requests: Sequence[Sequence[PreparedMessage]]
+) -> Operation[list[list[Accepted] | LeasebusError]]:
+    batch = EnqueueBatch(tx, [message for request in requests for message in request])
+    yield from stripes.lock(tx, batch.stripes)
+    yield from batch.look_up()
+    outcomes = [batch.try_add(request) for request in requests]
+    yield from batch.store()
+    return outcomes
 
 
-def _leased(want: int, copy: Copy, now: int) -> Leased:
-    d, row = copy.draft, copy.row
-    assert row.lease is not None
-    assert row.token is not None
-    return Leased(
-        want, None, row.id, row.lane, row.size, row.attempt, row.errors, now + row.at, row.lease, row.token,
-        row.group_key, d.operation_id, d.name, d.version, d.kind, d.is_binary, d.payload, d.metadata, d.group,
-        d.traceparent, now,
-    )  # fmt: skip
+def judge(tx: Transaction, prepared: Sequence[PreparedMessage]) -> Operation[list[Accepted | LeasebusError]]:
+    """What a send of each would answer, without storing any."""
+    batch = EnqueueBatch(tx, prepared)
+    yield from batch.look_up()
+    outcomes = [batch.try_add([message]) for message in prepared]
+    return [outcome if isinstance(outcome, LeasebusError) else outcome[0] for outcome in outcomes]
 
 
-def _insert(
-    copies: Sequence[Copy], routed: Sequence[tuple[bytes, bytes, bytes]], now: int | None
-) -> Operation[tuple[int, Sequence[int]]]:
-    """Returns the time of sending, which is `now` if that is given, and the copies' ids.
-
-    A shortcut may leave the ids out unless a copy is leased.
-    """
+def _insert(new: Sequence[NewMessage], routed: Sequence[Dispatch], now: int | None) -> Operation[int]:
+    """Returns the time of sending, which is `now` if that is given."""
     now = now or (yield from clock())
     if routed:
-        yield _INSERT_DISPATCHES(rows=[(*dispatch, now) for dispatch in sorted(routed)])
-    if not copies:
-        return now, ()
+        yield _INSERT_DISPATCHES(rows=[(*dispatch, now) for dispatch in routed])
+    if new:
+        rows = [
+            (lane, now + at, ttl, expires_at and now + expires_at, dies_at and now + dies_at, *rest)
+            for _, lane, at, ttl, expires_at, dies_at, *rest in [astuple(each.row) for each in new]
+        ]
+        ids = yield INSERT_STATES(rows=rows)
+        # In the order of their ids, which SQLite can append. The servers' shortcuts sort by key, against deadlocks.
+        yield INSERT_MESSAGES(
+            rows=[message_row(id, each.queue_id, now, each.message) for (id,), each in zip(ids, new, strict=True)]
+        )
+    return now
 
-    rows = [
-        (lane, now + at, ttl, expires_at and now + expires_at, dies_at and now + dies_at, *rest)
-        for _, lane, at, ttl, expires_at, dies_at, *rest in [astuple(copy.row) for copy in copies]
-    ]
-    ids = [id for (id,) in (yield INSERT_STATES(rows=rows))]
-    # In the order of their ids, which SQLite can append. The servers' shortcuts sort by key, against deadlocks.
-    yield INSERT_MESSAGES(rows=[message_row(id, c.queue_id, now, c.draft) for id, c in zip(ids, copies, strict=True)])
-    return now, ids
 
-
-def message_row(id: int, queue_id: int, sent_at: int, d: PreparedMessage) -> Row:
+def message_row(id: int, queue_id: int, sent_at: int, m: PreparedMessage) -> Row:
     return (
-        id, queue_id, sent_at, d.version, d.is_binary, False, d.kind,
-        d.operation_id, d.name, d.group, d.traceparent, d.metadata, d.payload,
+        id, queue_id, sent_at, m.version, m.is_binary, False, m.kind,
+        m.operation_id, m.name, m.group, m.traceparent, m.metadata, m.payload,
     )  # fmt: skip

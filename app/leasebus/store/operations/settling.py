@@ -1,26 +1,21 @@
 """Settling: what each receipt action does to its message."""
 
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
 
 from sqlalchemy import case, null, update
 
 from leasebus.model.errors import AlreadySettled, LeasebusError, LeaseLost
 from leasebus.model.queue import QueueSettings
-from leasebus.model.settlement import Settlement
-from leasebus.model.signing import UNGROUPED
+from leasebus.model.settlement import Outcome, Settlement
 from leasebus.model.states import Action, AttemptCause, Cause
 
 from .. import lanes
-from ..changes import Changes
-from ..database import Shortcuts
 from ..rows import TRANSIENT_RETENTION, Note, StateRow
 from ..statements import NOW, Operation
 from ..tables import states
-from . import groups, state_rows
-from .sending import Intake
-
-Outcome: TypeAlias = int | LeasebusError | None  # an extension gives the lease's new end
+from ..transaction import Transaction
+from . import state_rows, stripes
+from .sending import EnqueueBatch
 
 _PLACE = states.c.lane.bitwise_and(lanes.WIDTH - 1)
 # A plain ack of live leases, for the dialects' shortcuts, which add the ids and tokens to match.
@@ -37,49 +32,66 @@ COMPLETE = (
 )
 
 
-def is_plain_ack(settlement: Settlement) -> bool:
-    return settlement.action is Action.ACK and settlement.lease.stripe == UNGROUPED and not settlement.send
+def may_take_shortcut(tx: Transaction, settlements: Sequence[Settlement]) -> bool:
+    """Whether all are acks of different messages that send nothing and concern no hook."""
+    plain = {s.lease.message_id for s in settlements if s.action is Action.ACK and not s.send}
+    return tx.shortcuts.ack is not None and len(plain) == len(settlements) and not _stripes(tx, settlements)
 
 
-def settle(
-    settlements: Sequence[Settlement],
-    settings: Mapping[int, QueueSettings],
-    queue_ids: Mapping[str, int],
-    shortcuts: Shortcuts,
-) -> Operation[tuple[list[Outcome], Changes]]:
+def ack_by_shortcut(tx: Transaction, acks: Sequence[Settlement]) -> Operation[Sequence[int]]:
+    """Complete the live leases. Returns the indexes of the other acks, which are left for `settle`."""
+    assert tx.shortcuts.ack
+    left = {ack.lease.message_id: ack for ack in acks}
+    for (id,) in (yield from tx.shortcuts.ack(left)):
+        tx.changes.finished[left.pop(id).lease.queue_id].append(id)
+    for queue_id, ids in tx.changes.finished.items():
+        tx.changes.counts[queue_id, Action.ACK] = len(ids)
+    return [index for index, ack in enumerate(acks) if ack.lease.message_id in left] if left else ()
+
+
+def settle(tx: Transaction, settlements: Sequence[Settlement]) -> Operation[list[Outcome]]:
     """Apply each in order. An ack and what it sends are committed together or refused together."""
-    changes = Changes()
-    intake = Intake(queue_ids, [draft for settlement in settlements for draft in settlement.send], changes)
-    leaving = (s.lease.stripe for s in settlements if s.action is Action.ACK)
-    yield from groups.lock([*leaving, *intake.stripes])
-    rows, changes.now = yield from state_rows.lock({s.lease.message_id for s in settlements})
-    yield from intake.prepare(look_first=True)
+    follow_ups = EnqueueBatch(tx, [message for settlement in settlements for message in settlement.send])
+    yield from stripes.lock(tx, _stripes(tx, settlements) + follow_ups.stripes)
+    rows = yield from state_rows.lock(tx, {s.lease.message_id for s in settlements})
+    yield from follow_ups.look_up()
 
     outcomes: list[Outcome] = []
     changed: dict[int, StateRow] = {}
     notes: list[Note] = []
-    vacated: dict[bytes, int] = {}
     for settlement in settlements:
         try:
             row = _leased_row(rows, settlement)
             if row.settled_by is None:
                 if settlement.send:
-                    intake.admit(settlement.send)
-                if row.group_key and settlement.action is Action.ACK:
-                    vacated[row.group_key] = row.id
-                if note := transition(row, settlement, settings[row.queue_id], changes.now):
+                    follow_ups.add(settlement.send)
+                if note := transition(row, settlement, tx.settings[row.queue_id], tx.changes.now):
                     notes.append(note)
                 changed[row.id] = row
-                changes.tally[row.queue_id, settlement.action] += 1
+                tx.changes.counts[row.queue_id, settlement.action] += 1
             outcomes.append(row.at if settlement.action is Action.EXTEND else None)
         except LeasebusError as refusal:
             outcomes.append(refusal)
 
-    yield from state_rows.save(changed.values(), changes)
+    yield from state_rows.save(tx, changed.values())
     yield from state_rows.save_notes(notes)
-    yield from intake.store(shortcuts)
-    yield from groups.advance(vacated, changes)
-    return outcomes, changes
+    yield from follow_ups.store()
+    return outcomes
+
+
+def apply_max_attempts(tx: Transaction, ids: Sequence[int]) -> Operation[None]:
+    """A lease records whether it is the last attempt. Work that out again for these, under the present settings."""
+    changed = []
+    for row in (yield from state_rows.lock(tx, ids)).values():
+        if row.place in lanes.LEASED:
+            row.lease_until(row.at, tx.settings[row.queue_id])
+            if row != tx.locked[row.id]:
+                changed.append(row)
+    yield from state_rows.save(tx, changed)
+
+
+def _stripes(tx: Transaction, settlements: Sequence[Settlement]) -> list[int]:
+    return [stripe for hook in tx.hooks for stripe in hook.stripes_to_settle(tx, settlements)]
 
 
 def _leased_row(rows: Mapping[int, StateRow], settlement: Settlement) -> StateRow:

@@ -1,6 +1,7 @@
-"""Locking, saving and removing messages' rows."""
+"""Locking, saving and removing messages' rows. Every change made here is published, and told to the hooks."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from copy import copy
 from typing import TypeVar
 
 from msgspec.structs import astuple
@@ -9,10 +10,10 @@ from sqlalchemy import delete, select
 from leasebus.model.limits import MIB
 
 from .. import lanes
-from ..changes import Changes
 from ..rows import Note, StateRow
-from ..statements import Operation, Query, Upsert, clock, one_of
+from ..statements import Operation, Query, Row, Upsert, clock, one_of
 from ..tables import messages, notes, states
+from ..transaction import Move, Transaction
 
 T = TypeVar("T")
 
@@ -27,22 +28,30 @@ _REMOVE = [
 ]
 
 
-def lock(ids: Collection[int]) -> Operation[tuple[dict[int, StateRow], int]]:
-    """The rows that exist, and the time after any wait for them."""
-    rows = yield _LOCK(ids=list(ids))
-    return {row[0]: StateRow(*row) for row in rows}, (yield from clock())
+def lock(tx: Transaction, ids: Collection[int]) -> Operation[dict[int, StateRow]]:
+    """The rows that exist. The transaction's time moves on to the end of any wait for them."""
+    rows = track(tx, (yield _LOCK(ids=list(ids))))
+    tx.changes.now = yield from clock()
+    return {row.id: row for row in rows}
 
 
-def save(rows: Collection[StateRow], changes: Changes) -> Operation[None]:
-    """Write rows that this transaction has locked."""
+def track(tx: Transaction, locked: Iterable[Row]) -> list[StateRow]:
+    """Rows that a statement has locked, ready to be changed and then saved or removed."""
+    rows = [StateRow(*row) for row in locked]
+    tx.locked.update({row.id: copy(row) for row in rows})
+    return rows
+
+
+def save(tx: Transaction, rows: Collection[StateRow]) -> Operation[None]:
     if not rows:
         return
     yield _SAVE(rows=[astuple(row) for row in rows])
     for row in rows:
+        tx.moves.append(Move(tx.locked[row.id], row))
         if row.finished:
-            changes.finished[row.queue_id].append(row.id)
+            tx.changes.finished[row.queue_id].append(row.id)
         elif row.place in lanes.CLAIMABLE:
-            changes.falls_due(row.lane, row.at)
+            tx.changes.falls_due(row.lane, row.at)
 
 
 def save_notes(written: Iterable[Note]) -> Operation[None]:
@@ -50,7 +59,15 @@ def save_notes(written: Iterable[Note]) -> Operation[None]:
         yield _SAVE_NOTES(rows=list(latest.values()))
 
 
-def remove(ids: Sequence[int]) -> Operation[None]:
+def remove(tx: Transaction, rows: Sequence[StateRow]) -> Operation[None]:
+    yield from remove_finished([row.id for row in rows])
+    for row in rows:
+        tx.moves.append(Move(row, None))
+        tx.changes.finished[row.queue_id].append(row.id)
+
+
+def remove_finished(ids: Sequence[int]) -> Operation[None]:
+    """For tombstones, which no hook and no wait has any more use for."""
     if ids:
         for statement in _REMOVE:
             yield statement(ids=ids)

@@ -4,23 +4,38 @@ import asyncio
 import time
 
 from leasebus.model.queue import EXACT_COUNT
-from leasebus.queues import Queues
-from leasebus.queues.background import survive
+from leasebus.store import lanes
+from leasebus.store.database import Database
 from leasebus.store.operations import depths
 from leasebus.store.operations.depths import Depth
+
+from .background import Background, survive
+from .catalog import Catalog
+from .definitions import Definitions
 
 _LIMITS = 100, 3_000  # most queues are shallow: try many at a time, and read further only into those that are not
 _ROWS_PER_STATEMENT = 50_000
 _SAVED_SECONDS = 5  # this much past rest counts towards the next, so that cheap counts need none
 
 
-class Census:
-    """The depths of every queue in some of its places, as last counted."""
+class QueueDepths:
+    """The depth of every queue as last counted: either its tombstones, or all the rest."""
 
-    def __init__(self, queues: Queues, places: range, share: float) -> None:
-        self._queues = queues
-        self._places = places
-        self._share = share
+    def __init__(
+        self,
+        database: Database,
+        definitions: Definitions,
+        catalog: Catalog,
+        background: Background,
+        *,
+        tombstones: bool,
+    ) -> None:
+        self._database = database
+        self._definitions = definitions
+        self._catalog = catalog
+        self._background = background
+        self._places = range(lanes.COMPLETED, lanes.CANCELLED + 1) if tombstones else range(lanes.COMPLETED)
+        self._share = 0.005 if tombstones else 0.02
         self._rests_until = 0.0
         self._counted_at = time.monotonic()
         self._task: asyncio.Task[None] | None = None
@@ -33,7 +48,7 @@ class Census:
     def refresh(self) -> asyncio.Task[None]:
         """The latest count, begun now unless one is under way or it is time to rest."""
         if self._task is None or (self._task.done() and time.monotonic() >= self._rests_until):
-            self._task = self._queues.background.spawn(survive(self._refresh()))
+            self._task = self._background.spawn(survive(self._refresh()))
         return self._task
 
     async def _refresh(self) -> None:
@@ -47,9 +62,9 @@ class Census:
 
     async def _count(self) -> None:
         """Each depth shows as soon as it is known, so the shallow queues do not wait for the deep ones."""
-        read = self._queues.database.read
-        await self._queues.definitions.refresh()
-        left = list(self._queues.catalog.names)
+        read = self._database.read
+        await self._definitions.refresh()
+        left = list(self._catalog.names)
         for limit in _LIMITS:
             step, deeper = _ROWS_PER_STATEMENT // limit, []
             for start in range(0, len(left), step):

@@ -1,0 +1,31 @@
+"""Stripes: rows that exist to be locked, each standing for all the keys that hash to it."""
+
+from collections.abc import Iterable
+
+from sqlalchemy import select
+
+from leasebus.model.signing import NO_STRIPE
+
+from ..statements import Operation, Query, one_of
+from ..tables import stripes
+from ..transaction import Transaction
+
+_COUNT = 1024  # in each of the table's two ranges
+
+_LOCK = Query(select(stripes).where(one_of(stripes.c.stripe, "stripes")).order_by(stripes.c.stripe).with_for_update())
+
+
+def of_key(key: bytes | None) -> int:
+    """For a key that is already a hash."""
+    return NO_STRIPE if key is None else int.from_bytes(key[:2]) % _COUNT
+
+
+def of_claim(claim_key: int) -> int:
+    """Claims have a range of their own, so that none waits for a send."""
+    return _COUNT + claim_key % _COUNT
+
+
+def lock(tx: Transaction, wanted: Iterable[int]) -> Operation[None]:
+    if numbers := set(wanted) - tx.stripes - {NO_STRIPE}:
+        tx.stripes |= numbers
+        yield _LOCK(stripes=list(numbers), unread=True)  # so a dialect may send it along with the next statement

@@ -1,0 +1,86 @@
+"""What an operation that writes messages is given, and the hooks through which features take part in it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+from leasebus.model.envelope import PreparedMessage
+from leasebus.model.queue import QueueSettings
+from leasebus.model.settlement import Settlement
+
+from .changes import Changes
+from .database import Shortcuts
+from .rows import NewMessage, StateRow
+from .statements import Operation, clock
+
+if TYPE_CHECKING:
+    from .operations.claiming import Candidate, QueueClaim
+    from .operations.reading import Entry
+
+
+class Move(NamedTuple):
+    """A stored message's change of state."""
+
+    before: StateRow
+    after: StateRow | None  # None once it has been removed
+
+
+class Hook:
+    """A feature's part in every write, whichever way the write came in. It holds no state, and overrides what it needs.
+
+    A transaction first locks the stripes that its hooks name, all at once and in order, and only then any row.
+    """
+
+    def stripes_to_admit(self, tx: "Transaction", prepared: Sequence[PreparedMessage]) -> Iterable[int]:
+        return ()
+
+    def admit(self, tx: "Transaction", new: Sequence[NewMessage]) -> Operation[None]:
+        """Decide where messages that are about to be inserted begin, by changing their rows."""
+        yield from ()
+
+    def stripes_to_select(self, tx: "Transaction", queue_id: int) -> Iterable[int]:
+        """A hook that names none has no say in this queue's claims, which may then take a shortcut."""
+        return ()
+
+    def select(self, tx: "Transaction", claim: "QueueClaim", due: list["Candidate"]) -> Operation[list["Candidate"]]:
+        """Choose which of a queue's due messages to lease, and in what order."""
+        yield from ()
+        return due
+
+    def stripes_to_settle(self, tx: "Transaction", settlements: Sequence[Settlement]) -> Iterable[int]:
+        """Acks for which no hook names one may take a shortcut, and `finish` is then not told of them."""
+        return ()
+
+    def stripes_to_repair(self, tx: "Transaction", entries: Sequence["Entry"]) -> Iterable[int]:
+        return ()
+
+    def finish(self, tx: "Transaction", moves: Sequence[Move]) -> Operation[None]:
+        """Act on the messages that the transaction has settled, repaired, failed or removed."""
+        yield from ()
+
+
+@dataclass(slots=True)
+class Transaction:
+    """One attempt at a write. After a deadlock or a duplicate key the operation runs again with a new one."""
+
+    queue_ids: Mapping[str, int]
+    settings: Mapping[int, QueueSettings]  # by queue id
+    hooks: Sequence[Hook] = ()
+    shortcuts: Shortcuts = field(default_factory=Shortcuts)
+    expects_repeats: bool = True  # whether to look for a message before inserting it
+    changes: Changes = field(default_factory=Changes)
+    stripes: set[int] = field(default_factory=set)  # those that it holds
+    locked: dict[int, StateRow] = field(default_factory=dict)  # each locked row as the database has it, by id
+    moves: list[Move] = field(default_factory=list)  # of which the hooks have yet to be told
+
+    def now(self) -> Operation[int]:
+        if not self.changes.now:
+            self.changes.now = yield from clock()
+        return self.changes.now
+
+    def finish(self) -> Operation[None]:
+        """Tell the hooks of every move, including those that they make in turn."""
+        while self.moves:
+            moves, self.moves = self.moves, []
+            for hook in self.hooks:
+                yield from hook.finish(self, moves)

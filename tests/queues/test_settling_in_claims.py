@@ -1,0 +1,87 @@
+"""A claim's `settle` and `worker`."""
+
+import asyncio
+
+import pytest
+
+from tests.support.api import answer, ids, invalid
+from tests.support.waiting import soon
+
+
+def item(delivery, action="ack", **fields):
+    return {"receipt": delivery["receipt"], "action": action, **fields}
+
+
+async def test_a_claim_takes_what_its_own_ack_frees(queue):
+    head = await queue.deliver("charge", group="g")
+    await queue.send("ship", group="g")
+
+    claimed = answer(await queue.post("claim", settle=[item(head, result=7)]))
+
+    assert (claimed["settled"], ids(claimed["deliveries"])) == ([{"status": 204}], ["ship"])
+    assert (await queue.message("charge"))["result"] == 7
+
+
+async def test_settlements_are_committed_before_the_wait(queue):
+    delivery = await queue.deliver("a")
+
+    claim = asyncio.create_task(queue.post("claim", settle=[item(delivery)], wait_seconds=60))
+    assert (await soon(queue.message("a", wait_seconds=60)))["state"] == "completed"
+    assert not claim.done()
+
+    await queue.send("b")
+    assert ids(answer(await soon(claim))["deliveries"]) == ["b"]
+
+
+async def test_items_fail_one_by_one_and_the_claim_goes_on(queue, clock):
+    stale = await queue.deliver("a")
+    clock.advance(301)
+    live = await queue.claim_one()
+    await queue.send("b")
+    items = [item(stale), {"receipt": "x", "action": "ack"}, item(live, "shrug"), item(live, "extend")]
+
+    claimed = answer(await queue.post("claim", settle=items))
+
+    assert [result["status"] for result in claimed["settled"]] == [409, 404, 422, 200]
+    assert claimed["settled"][2]["field"] == "settle[2].action"
+    assert ids(claimed["deliveries"]) == ["b"]
+
+
+async def test_a_repeat_gives_the_same_answer(queue):
+    delivery = await queue.deliver()
+    await queue.fill(2)
+    request = {"claim_id": "c", "settle": [item(delivery)]}
+
+    assert answer(await queue.post("claim", **request)) == answer(await queue.post("claim", **request))
+    assert await queue.counts() == {"completed": 1, "leased": 1, "ready": 1}
+
+
+@pytest.mark.databases("sqlite")
+@pytest.mark.parametrize("wrong", [{"max_messages": 0}, {"worker": ""}, {"claim_id": "\n"}, {"colour": 1}])
+@pytest.mark.parametrize("beside", [[], [{}]])
+async def test_a_claim_that_is_refused_settles_nothing(queue, wrong, beside):
+    delivery = await queue.deliver("a")
+
+    assert invalid(await queue.post("claim", settle=[item(delivery), *beside], **wrong)) == next(iter(wrong))
+    assert await queue.state("a") == "leased"
+
+
+async def test_a_leased_message_shows_its_worker(queue):
+    await queue.send("a")
+    delivery = await queue.claim_one(worker="web-1:42")
+    assert (await queue.message("a"))["worker"] == "web-1:42"
+
+    await queue.release(delivery)
+    assert "worker" not in await queue.message("a")
+
+
+async def test_a_delivery_counts_its_lapses_until_a_redrive(queue, clock):
+    assert "lapses" not in await queue.deliver()
+    clock.advance(301)
+    await queue.release(await queue.claim_one())
+    again = await queue.claim_one()
+    assert again["lapses"] == 1
+
+    await queue.reject(again)
+    await queue.repair("redrive", state="failed")
+    assert "lapses" not in await queue.claim_one()

@@ -26,14 +26,19 @@ from leasebus.settings import Settings, load_settings
 __all__ = ["Settings", "create_app", "mount"]
 
 
-def create_app(settings: Settings | None = None, *, metrics_file: MetricsFile | None = None) -> FastAPI:
+def create_app(settings: Settings | None = None) -> FastAPI:
     """A FastAPI application whose lifespan runs the service.
 
-    The settings default to the `LEASEBUS_` variables and the file that they name. Raises StartupError if one is
-    wrong. `metrics_file` is for the workers of `leasebus serve`.
+    What `settings` leaves unset comes from the `LEASEBUS_` variables, and then from the configuration file.
+    Raises StartupError if a setting is wrong.
     """
-    settings = load_settings(**settings.model_dump(exclude_unset=True)) if settings and settings.config else settings
-    settings = settings or load_settings()
+    if settings is None or settings.config:
+        settings = load_settings(**(settings.model_dump(exclude_unset=True) if settings else {}))
+    return build_app(settings)
+
+
+def build_app(settings: Settings, metrics_file: MetricsFile | None = None) -> FastAPI:
+    """`create_app` for `leasebus serve`, which has loaded its settings, and may be one of several workers."""
     check_admin_key(admin_key(settings))
     gateway = Gateway(ROUTES, settings.limits.body_bytes)
 

@@ -18,7 +18,7 @@ from leasebus.api.access import check_exposure
 from leasebus.api.call import Services
 from leasebus.api.connection import Connection, Server
 from leasebus.api.metrics import MetricsFile
-from leasebus.asgi import create_app
+from leasebus.asgi import build_app
 from leasebus.bus import Bus
 from leasebus.model.errors import StartupError
 from leasebus.queues import Queues
@@ -65,7 +65,7 @@ async def running(
 ) -> AsyncIterator[Service]:
     """Serve on the current event loop. Leaving answers the waiting requests and finishes the writes in flight."""
     check_exposure(settings.host, admin_key(settings))
-    app = create_app(settings, metrics_file=metrics_file)
+    app = build_app(settings, metrics_file)
     config = uvicorn.Config(
         app,
         http=Connection,

@@ -12,12 +12,12 @@ groups:
 
       - alert: LeasebusUnavailable
         expr: |
-          sum by (instance) (rate(leasebus_request_duration_seconds_count{status="503"}[5m]))
+          sum by (instance) (rate(leasebus_request_duration_seconds_count{status=~"500|503"}[5m]))
             / sum by (instance) (rate(leasebus_request_duration_seconds_count[5m])) > 0.01
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} answers 503. Look at its log and at the database."
+          summary: "{{ $labels.instance }} answers 500 or 503. Look at its log and at the database."
 
       - alert: LeasebusQueueBehind
         expr: max by (queue) (leasebus_oldest_ready_seconds) > 300 unless max by (queue) (leasebus_paused) == 1

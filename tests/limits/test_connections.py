@@ -89,15 +89,17 @@ async def test_idle_connections_and_waiting_claims_have_not_stalled(service, que
 
 
 async def test_a_reader_that_stalls_is_dropped_and_its_messages_come_back(service, queue, clock, impatient):
+    async def all_are_leased():
+        return await queue.counts() == {"leased": 12}
+
     await queue.fill(12, payload="a" * (MIB - 2))
     async with connect(service.url) as wire:
         wire.writer.transport.pause_reading()
         await wire.write(request("POST /queues/orders/claim", {"max_messages": 12}))
-        await until(lambda: connection.Connection._congested)
-        await until(lambda: not connection.Connection._congested)
-        wire.writer.transport.resume_reading()
+        await until(all_are_leased)
+        await soon(trickle(wire, b"\r\n"))  # writing fails once the service has hung up, with its answer unread
 
-        assert await wire.rest() < 12 * MIB
+        assert wire.writer.is_closing()
     clock.advance(301)
     assert [delivery["attempt"] for delivery in await queue.claim(12)] == [2] * 12
 

@@ -24,7 +24,7 @@ async def fill_until_refused(queue):
     for number in count():
         response = await queue.post("messages", **envelope(str(number), payload=os.urandom(100 * KIB).hex()))
         if response.status_code != 201:
-            assert "unexpectedly" not in problem(response, 503, "unavailable")["detail"]
+            problem(response, 503, "unavailable")
             assert accepted
             assert (await queue.http.get("/health")).status_code == 200
             return accepted

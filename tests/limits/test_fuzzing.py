@@ -31,16 +31,16 @@ seeded = hypothesis.settings(
 )
 
 LONGS = st.integers(-(2**63), 2**63 - 1)
-SEALED = st.one_of(
+SIGNED = st.one_of(
     st.tuples(st.just(RECEIPT_LAYOUT), st.tuples(LONGS, LONGS, st.integers(0, 2**32 - 1), st.integers(-1, 2**15 - 1))),
     st.tuples(st.just(CURSOR_LAYOUT), st.tuples(LONGS, LONGS, LONGS)),
 )
 
 
 @seeded
-@given(SEALED, st.integers(0, 80), st.integers(0, 80), st.text("0aAfF \n", max_size=3) | st.text(max_size=3))
-def test_a_receipt_or_cursor_opens_only_as_it_was_written(sealed, start, length, insert):
-    layout, numbers = sealed
+@given(SIGNED, st.integers(0, 80), st.integers(0, 80), st.text("0aAfF \n", max_size=3) | st.text(max_size=3))
+def test_a_receipt_or_cursor_opens_only_as_it_was_written(signed, start, length, insert):
+    layout, numbers = signed
     signer = Signer(b"secret", b"purpose", layout)
     text = signer.sign(*numbers)
     changed = text[:start] + insert + text[start + length :]

@@ -222,8 +222,11 @@ async def test_a_claim_whose_body_arrives_after_the_revocation_does_not_wait(htt
 @on_shared
 async def test_keys_are_made_and_revoked_for_every_instance(database_url, http, holder):
     async with start(database_url, admin_key=ADMIN_KEY) as other:
-        for _ in range(5):  # sooner than its polls could have told it of them all
-            assert await Queue(await holder(WORKER, of=other)).claim() == []
+        for name in "abc":  # sooner than its polls could have told it of them all
+            brief = Queue(await holder(WORKER, name=name, of=other))
+            assert await brief.claim() == []
+            answer(await http.delete(f"/keys/{name}"), 204)
+            problem(await brief.post("claim"), 401, "unauthorized")
         worker = Queue(await holder(WORKER, name="old", of=other))
         claim = asyncio.create_task(worker.claim(wait_seconds=60))
         await until(lambda: claim.done() or other.queues.claims.waiting)

@@ -14,6 +14,7 @@ from tests.support.process import ROOT, run
 from tests.support.programs import need
 from tests.support.servers import PostgreSQL
 from tests.support.service import start
+from tests.support.waiting import soon, until
 
 on_sqlite = pytest.mark.databases("sqlite")
 ALERTS = ROOT / "examples/prometheus/alerts.yml"
@@ -148,14 +149,18 @@ async def test_each_transport_shows_its_health(database_url):
     assert scraped.by("transport", "transport_relayed_total") == {"well": 1}
 
 
-async def test_a_scrape_answers_while_the_database_does_not():
+async def test_a_scrape_and_the_pages_answer_while_the_database_does_not():
+    key = "an-admin-key-long-enough"
     with PostgreSQL() as server, server.database() as url:
-        async with start(url) as service, client(service.url) as http:
+        async with start(url, admin_key=key, database_timeout_seconds=60) as service, client(service.url, key) as http:
             await Queue(http).send()
             await scrape(http, lambda scraped: scraped("messages") == 1)
             with server.frozen():
                 scraped = await scrape(http, lambda scraped: scraped("depths_age_seconds") > 1)
                 assert scraped("messages") == scraped("sends_total") == 1
+                await until(lambda: not service.queues.peers.current)
+                for path in "/metrics?wait_seconds=0", "/transports", "/health", "/", "/dashboard/main.js":
+                    assert (await soon(http.get(path))).status_code == 200
 
 
 @on_sqlite

@@ -13,7 +13,7 @@ from leasebus.model.keys import Grant, KeyAction
 from leasebus.model.patterns import matcher
 from leasebus.queues import Queues
 
-from .keyring import KEY_SHAPE, KeyRecord, Keyring, digest
+from .keyring import KeyRecord, Keyring, digest
 
 _LOOPBACK = r"(localhost\.?|127(\.\d{1,3}){3}|\[::1\])"
 _is_loopback_host = lru_cache(8)(re.compile(rf"{_LOOPBACK}(:\d+)?".encode(), re.IGNORECASE).fullmatch)
@@ -102,7 +102,6 @@ class Access:
     def __init__(self, admin_key: str | None, queues: Queues) -> None:
         self.keyless = not admin_key
         self.keyring = Keyring(queues, self._follow)
-        self._catch_up = queues.definitions.refresh
         self._admin = Caller()
         # By digest, so the time that a lookup takes says nothing of any key.
         self._callers = {digest(admin_key.encode()): self._admin} if admin_key else {}
@@ -110,7 +109,7 @@ class Access:
         # By header, to save hashing it again. Python hashes bytes under a secret, so this lookup tells nothing either.
         self._seen: dict[bytes, Caller] = {}
 
-    async def authenticate(self, scope: Scope, headers: Mapping[bytes, bytes], need: Need) -> Caller:
+    def authenticate(self, scope: Scope, headers: Mapping[bytes, bytes], need: Need) -> Caller:
         if self.keyless:
             _check_local(scope, headers)
             return self._admin
@@ -121,9 +120,6 @@ class Access:
             return caller
         key = _bearer(header)
         caller = self._callers.get(digest(key))
-        if caller is None and KEY_SHAPE.fullmatch(key):
-            await self._catch_up()  # another instance may have made it a moment ago
-            caller = self._callers.get(digest(key))
         if caller is None:
             raise Unauthorized("The key is missing, unknown or revoked. Send `Authorization: Bearer KEY`.")
         if header == b"Bearer " + key:  # one spelling of each, so that this cannot grow

@@ -32,7 +32,8 @@ class BodyReader:
     async def read(self, call: Call) -> bytes:
         """UTF-8 without a BOM, and `{}` if there is nothing."""
         declared = int(call.headers.get(b"content-length", b"")[-20:] or 0)  # the parser allows any leading zeros
-        self._check_size(declared)
+        if declared > self._max_bytes:
+            raise self._too_large()
         chunked = b"transfer-encoding" in call.headers
         try:
             if declared > _SMALL or chunked:
@@ -45,7 +46,8 @@ class BodyReader:
                     body = await self._read_rest(call, body)
         except HTTPException as error:  # how an application around this one enforces its own limit
             raise (TooLarge if error.status_code == 413 else MalformedBody)(str(error.detail)) from None
-        self._check_size(len(body))
+        if len(body) > self._max_bytes:
+            raise self._too_large()
         if not body and (declared or (chunked and b"upgrade" in call.headers)):
             raise MalformedBody(_DROPPED)  # taken for `{}`, an ack would succeed without what it sends
 
@@ -72,7 +74,8 @@ class BodyReader:
                     message = await call.receive()
                     chunks.append(_piece(message))
                     size += len(chunks[-1])
-                    self._check_size(size)
+                    if size > self._max_bytes:
+                        raise self._too_large()
                     if size > max(_SMALL, call.held_bytes):
                         self._hold(call, size)
                     if not message.get("more_body"):
@@ -82,9 +85,8 @@ class BodyReader:
         except TimeoutError:
             raise MalformedBody(TOO_SLOW) from None
 
-    def _check_size(self, size: int) -> None:
-        if size > self._max_bytes:
-            raise TooLarge(f"The body is over {self._max_bytes:,} bytes. Send fewer messages at a time.")
+    def _too_large(self) -> TooLarge:
+        return TooLarge(f"The body is over {self._max_bytes:,} bytes. Send fewer messages at a time.")
 
     def _check_room(self, size: int) -> None:
         if size > self._free:

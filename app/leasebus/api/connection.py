@@ -7,6 +7,7 @@ its version, and tests/limits/test_connections.py covers each override. The appl
 import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, ClassVar, cast
 
 import httptools
@@ -24,7 +25,6 @@ _MAX_HEADERS = 200
 _MAX_PIPELINED = 100
 _MAX_UNSENT = 128 * MIB  # over all connections
 _JOIN_BELOW = 256 * KIB
-_CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"  # the client sends its body only once it has this
 
 
 class Server(uvicorn.Server):
@@ -50,37 +50,18 @@ class Server(uvicorn.Server):
 
 
 class _Transport:
-    """The transport as uvicorn sees it. It closes by our rules, and sends an answer's head along with its body."""
+    """The transport as uvicorn sees it, so that it closes by our rules."""
 
     def __init__(self, transport: asyncio.Transport, close: Callable[[], None]) -> None:
         self._transport = transport
-        self._close = close
-        self._head = b""
+        self.close = close
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._transport, name)
 
     def write(self, data: bytes) -> None:
-        """uvicorn writes the two apart, and a second system call and packet are much of a small request's cost."""
-        if head := self._head:
-            self._head = b""
-        elif data.startswith(b"HTTP/1.1 ") and data != _CONTINUE:
-            self._head = data
-            return
-        if self._transport.is_closing():  # uvloop would raise, and uvicorn hears of an abort only later
-            return
-        if len(data) < _JOIN_BELOW:
-            self._transport.write(head + data)
-        else:
-            self._transport.writelines((head, data))
-
-    def flush(self) -> None:
-        if self._head:
-            self.write(b"")
-
-    def close(self) -> None:
-        self.flush()
-        self._close()
+        if not self._transport.is_closing():  # uvloop would raise, and uvicorn hears of an abort only later
+            self._transport.write(data)
 
 
 class _StopParsing(Exception):
@@ -94,13 +75,13 @@ class Connection(HttpToolsProtocol):
     _ignoring_input = False  # the connection is closing, and serves no further request
     _ahead: RequestResponseCycle | None = None  # the request being served, if others are pipelined behind it
     _used = True  # since the last check for idleness
+    _start: Any = None  # the status and headers of the answer being sent, held until its body comes
     _read_timer: asyncio.TimerHandle | None = None
     _send_timer: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         self._socket = transport
-        self._output = _Transport(transport, self._close)
-        super().connection_made(cast(asyncio.Transport, self._output))
+        super().connection_made(cast(asyncio.Transport, _Transport(transport, self._close)))
         self._close_if_idle()
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -210,9 +191,8 @@ class Connection(HttpToolsProtocol):
         in_body = cycle is not None and cycle.more_body and cycle.scope is self.scope
         if not self.pipeline and (not cycle.response_started if in_body else cycle is None or cycle.response_complete):
             reply = Reply.refusing(error)
-            headers = [*self.server_state.default_headers, *reply.all_headers(), (b"connection", b"close")]
-            self._output.write(STATUS_LINE[reply.status] + b"".join(b"%b: %b\r\n" % each for each in headers) + b"\r\n")
-            self._output.write(reply.body)
+            headers = [*self.server_state.default_headers, *reply.all_headers()]
+            self.transport.write(_head(reply.status, headers, keep_alive=False) + reply.body)
         _disconnect(self._ahead)
         _disconnect(cycle)
         self.pipeline.clear()
@@ -246,8 +226,47 @@ class Connection(HttpToolsProtocol):
 
     # Writing
 
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        self.tasks.add(self.loop.create_task(self._run(cycle, app)))
+
+    async def _run(self, cycle: RequestResponseCycle, app: Any) -> None:
+        try:
+            await app(cycle.scope, cycle.receive, partial(self._send, cycle))
+        except Exception:
+            self.logger.exception("A page failed")  # the gateway logs and answers the API's own faults
+        finally:
+            self.tasks.discard(asyncio.current_task(self.loop))  # cheaper than uvicorn's callback
+            if not (cycle.response_complete or cycle.disconnected):
+                self._socket.close()
+
+    async def _send(self, cycle: RequestResponseCycle, message: Any) -> None:
+        """ASGI's `send`. An answer whose body comes whole, and so with its length, goes out in one write.
+
+        uvicorn's own, which sends the rest, writes the head apart and checks each header again.
+        """
+        start, self._start = self._start, None
+        if message["type"] == "http.response.start":
+            self._start = message
+        elif start is None or message.get("more_body") or self.flow.write_paused:
+            if start:
+                await cycle.send(start)
+            await cycle.send(message)
+        elif cycle.disconnected or self._socket.is_closing():
+            cycle.disconnected = True
+        else:
+            head = _head(start["status"], [*cycle.default_headers, *start["headers"]], keep_alive=cycle.keep_alive)
+            body = b"" if cycle.scope["method"] == "HEAD" else message.get("body", b"")
+            if len(body) < _JOIN_BELOW:
+                self._socket.write(head + body)
+            else:
+                self._socket.writelines((head, body))
+            cycle.response_started = cycle.response_complete = True
+            cycle.message_event.set()
+            if not cycle.keep_alive:
+                self._close()
+            self.on_response_complete()
+
     def on_response_complete(self) -> None:
-        self._output.flush()  # an answer to HEAD has no body to go with
         self._used = True
         if self.pipeline:
             self._ahead = self.pipeline[-1][0]
@@ -283,6 +302,13 @@ class Connection(HttpToolsProtocol):
         self._congested.pop(self, None)
         if self._send_timer:
             self._send_timer.cancel()
+
+
+def _head(status: int, headers: list[tuple[bytes, bytes]], *, keep_alive: bool) -> bytes:
+    head = STATUS_LINE[status]
+    for header in headers:
+        head += b"%b: %b\r\n" % header
+    return head + (b"\r\n" if keep_alive else b"connection: close\r\n\r\n")
 
 
 def _disconnect(cycle: RequestResponseCycle | None) -> None:

@@ -1,9 +1,10 @@
 """Dispatch: finds a request's route, checks its caller, runs it, and sends its answer."""
 
+import asyncio
 import logging
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from types import CoroutineType
 from typing import Any
 
@@ -19,6 +20,7 @@ from .route import LeanRoute
 
 log = logging.getLogger(__name__)
 
+_BRIEF_CATCH_UP_SECONDS = 0.5
 _NEVER_STARTED = (
     "Leasebus is not running, because its application's lifespan has not been run. Mount it with "
     "`leasebus.asgi.mount(parent, path)`, turn the server's lifespan on or, in a test, enter "
@@ -63,9 +65,13 @@ class Gateway:
                 raise self._not_running()
             route, arguments = self._paths.match(scope)
             call = Call(scope, receive, services)
-            call.caller = await services.access.authenticate(scope, call.headers, route.need if route else Need.NOTHING)
-            if route:
+            if route is None:
+                services.access.authenticate(scope, call.headers, Need.NOTHING)
+            else:
                 scope["route"] = route  # where middleware looks for the path's pattern
+                if route.need is not Need.NOTHING and not services.queues.peers.current:
+                    await _catch_up(services, route)
+                call.caller = services.access.authenticate(scope, call.headers, route.need)
                 reply = await self._run(route, call, arguments)
         except WrongMethod as error:
             reply = Reply.refusing(error)
@@ -114,3 +120,13 @@ class Gateway:
             return Unavailable("This instance has stopped. Repeat the call.")
         log.error(_NEVER_STARTED)
         return InternalError(_NEVER_STARTED)
+
+
+async def _catch_up(services: Services, route: LeanRoute) -> None:
+    """Learn of the changes that other instances have answered: the caller's key may be new, or revoked."""
+    if not route.during_outage:
+        return await services.queues.peers.renew()
+    with suppress(Unavailable, TimeoutError):
+        async with asyncio.timeout(_BRIEF_CATCH_UP_SECONDS):
+            await services.queues.peers.renew()
+    return None

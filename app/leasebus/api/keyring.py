@@ -15,7 +15,6 @@ from leasebus.model.times import to_datetime
 from leasebus.queues import Queues
 
 _PREFIX = "lbk_"  # lets a secret scanner recognise one
-KEY_SHAPE = re.compile(rf"{_PREFIX}[0-9a-f]{{48}}".encode())
 _QUEUE_PATTERN = re.compile(r"[A-Za-z0-9*][A-Za-z0-9_.:*-]{0,63}")
 
 

@@ -27,7 +27,7 @@ def route_path(scope: Scope) -> str:
 
 def _encoded_path(scope: Scope) -> str:
     """`route_path` with the escapes that it was sent with."""
-    path = route_path(scope)
+    path: str = route_path(scope) if scope.get("root_path") else scope["path"]
     if b"%" in (raw := scope.get("raw_path") or b""):
         sent: str = raw.decode("latin-1")
         # `raw_path` keeps any prefix, even one that middleware has cut from `path`, so take the end that agrees.

@@ -35,6 +35,7 @@ class LeanRoute:
         answers: Mapping[int, Any] | None,
         errors: Iterable[type[LeasebusError]],
         decode: Callable[[bytes], Any] | None,
+        during_outage: bool,
     ) -> None:
         summary, _, description = (handler.__doc__ or "").partition("\n")
         first, *rest = handler.__name__.split("_")
@@ -47,6 +48,7 @@ class LeanRoute:
         self.parameters = [part.strip("{}") for part in path.split("/") if part.startswith("{")]
         self.handler = handler
         self.need = need
+        self.during_outage = during_outage
         self.errors = list(errors)
         self.hints = get_type_hints(handler, include_extras=True)
         returned = self.hints["return"]
@@ -103,14 +105,24 @@ class Router:
         *errors: type[LeasebusError],
         answers: Mapping[int, Any] | None = None,
         decode: Callable[[bytes], Any] | None = None,
+        during_outage: bool = False,
     ) -> Callable[[Endpoint], Endpoint]:
         """`errors` are those beyond what any call can meet. The first of `answers` is the usual one; by default
-        it is 200 with the return type, or 204."""
+        it is 200 with the return type, or 204. A route that works `during_outage` goes by the keys last read if the
+        database does not answer promptly."""
         method, path = request_line.split()
 
         def register(handler: Endpoint) -> Endpoint:
             route = LeanRoute(
-                method, path, handler, tag=self.tag, need=need, answers=answers, errors=errors, decode=decode
+                method,
+                path,
+                handler,
+                tag=self.tag,
+                need=need,
+                answers=answers,
+                errors=errors,
+                decode=decode,
+                during_outage=during_outage,
             )
             self.routes.append(route)
             return handler

@@ -40,6 +40,6 @@ async def get_key(call: Call, name: KeyName) -> Key:
 async def revoke_key(call: Call, name: KeyName) -> None:
     """Revoke a key.
 
-    Its waiting claims end empty: at once on this instance, and within a second on the others.
+    Once this is answered, the key works on no instance. Its waiting claims end empty.
     """
     await call.services.access.keyring.revoke(name)

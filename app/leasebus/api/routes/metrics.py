@@ -21,7 +21,7 @@ class MetricsQuery(Request):
     wait_seconds: _Wait | None = None
 
 
-@route("GET /metrics", Need.READ, answers={200: "text/plain"})
+@route("GET /metrics", Need.READ, answers={200: "text/plain"}, during_outage=True)
 async def metrics(call: Call, query: MetricsQuery) -> Reply:
     """Read the metrics, in Prometheus's text format.
 

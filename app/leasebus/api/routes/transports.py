@@ -9,7 +9,7 @@ from ..route import Router
 route = Router("transports")
 
 
-@route("GET /transports", Need.ADMIN)
+@route("GET /transports", Need.ADMIN, during_outage=True)
 async def list_transports(call: Call) -> TransportList:
     """List the transports and their health.
 

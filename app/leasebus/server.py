@@ -61,14 +61,18 @@ def url_of(listener: socket.socket) -> str:
 
 @asynccontextmanager
 async def running(
-    settings: Settings, listener: socket.socket | None = None, metrics_file: MetricsFile | None = None
+    settings: Settings,
+    listener: socket.socket | None = None,
+    metrics_file: MetricsFile | None = None,
+    *,
+    connection_limits: bool = True,
 ) -> AsyncIterator[Service]:
     """Serve on the current event loop. Leaving answers the waiting requests and finishes the writes in flight."""
     check_exposure(settings.host, admin_key(settings))
     app = build_app(settings, metrics_file)
     config = uvicorn.Config(
         app,
-        http=Connection,
+        http=Connection if connection_limits else "httptools",
         ws="none",
         lifespan="off",  # uvicorn would turn a StartupError into a traceback and an exit, so we run it below
         log_config=None,
@@ -98,6 +102,8 @@ def serve(
     listener: socket.socket | None = None,
     supervisor: Pipe | None = None,
     metrics_file: MetricsFile | None = None,
+    *,
+    connection_limits: bool,
 ) -> None:
     """Serve in this process until SIGTERM or SIGINT, or until its supervisor is gone."""
 
@@ -108,7 +114,7 @@ def serve(
             loop.remove_reader(pipe.fileno())
             stop.set()
 
-        async with running(settings, listener, metrics_file) as service:
+        async with running(settings, listener, metrics_file, connection_limits=connection_limits) as service:
             for number in (signal.SIGTERM, signal.SIGINT):
                 loop.add_signal_handler(number, stop.set)
             # What exists by now lives for good, and requests make few cycles: collect less, and less often.

@@ -30,17 +30,17 @@ _EXIT_SECONDS = 1  # for a worker to exit once it has closed its pipe or reporte
 _OWN_LISTENERS = sys.platform == "linux"  # elsewhere SO_REUSEPORT does not spread connections
 
 
-def serve(settings: Settings) -> None:
+def serve(settings: Settings, *, connection_limits: bool) -> None:
     """Serve with `settings.workers` processes until SIGTERM or SIGINT."""
     configure_logging(settings.log_level, settings.log_format)
     if settings.workers == 1:
-        return server.serve(settings)
+        return server.serve(settings, connection_limits=connection_limits)
     if not database_at(settings.database_url.get_secret_value()).shared:
         raise StartupError(
             f"SQLite serves one process, and --workers is {settings.workers}. "
             "Use one worker, or give --database-url a PostgreSQL, MySQL or MariaDB database."
         )
-    return _Supervisor(settings).run()
+    return _Supervisor(settings, connection_limits).run()
 
 
 def _listeners(settings: Settings) -> list[socket.socket]:
@@ -67,8 +67,9 @@ class _Supervisor:
     only if that has yet to serve: from then on the settings are known to be good, and the trouble may pass.
     """
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, connection_limits: bool) -> None:
         self._settings = settings
+        self._connection_limits = connection_limits
         # Kept open here, so that connections for a worker that has died wait for its replacement.
         self._listeners = _listeners(settings)
         self._folder = _shared_folder()
@@ -114,7 +115,8 @@ class _Supervisor:
         for other_pipe in (other_end, *self._workers):  # held open here, they would hide the supervisor's end
             other_pipe.close()
         try:
-            server.serve(self._settings, listener, pipe, MetricsFile(self._folder, number))
+            metrics_file = MetricsFile(self._folder, number)
+            server.serve(self._settings, listener, pipe, metrics_file, connection_limits=self._connection_limits)
         except StartupError as error:
             pipe.send(str(error))
         if os.getppid() != self._pid:  # the supervisor was killed, and could not tidy up

@@ -153,6 +153,13 @@ async def test_headers_are_limited_in_number_and_size(service):
     assert await status(*["A: b"] * 200) == await status("Cookie: " + "a" * 128 * KIB) == 413
 
 
+async def test_the_limits_can_be_left_to_a_proxy(serve):
+    server = await asyncio.to_thread(serve, "--no-connection-limits")
+
+    assert (await ask(server.url, head("GET /health", *["A: b"] * 200))).status == 200
+    assert (await ask(server.url, head(SEND, length=17 * MIB))).refusal == (413, "too_large")
+
+
 async def test_a_length_may_have_leading_zeros(service):
     assert (await ask(service.url, head("POST /queues/orders/claim", length="0" * 5000 + "2"), b"{}")).status == 200
 

@@ -56,13 +56,12 @@ class Keyring:
         if not await self._records.remove(check_queue_name(name, field="name")):
             raise _missing()
 
-    async def get(self, name: str) -> Key:
-        if await self._records.find(name):
+    def get(self, name: str) -> Key:
+        if name in self._records.items:
             return self._describe(name)
         raise _missing()
 
-    async def all(self) -> list[Key]:
-        await self._queues.definitions.refresh()
+    def all(self) -> list[Key]:
         return [self._describe(name) for name in sorted(self._records.items)]
 
     def _describe(self, name: str) -> Key:

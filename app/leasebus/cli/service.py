@@ -20,12 +20,17 @@ def serve(
     port: Annotated[int | None, typer.Option(help="The port to listen on.", show_default="8470")] = None,
     workers: Annotated[int | None, typer.Option(help="How many processes serve.", show_default="1")] = None,
     config: ConfigFile = None,
+    connection_limits: Annotated[
+        bool,
+        typer.Option(envvar="LEASEBUS_CONNECTION_LIMITS", help="Drop clients that stall, or leave that to a proxy."),
+    ] = True,
 ) -> None:
     """Migrate the database and serve the API. Each option is also a LEASEBUS_ environment variable."""
     from leasebus.settings import load_settings
     from leasebus.supervisor import serve
 
-    serve(load_settings(database_url=database_url, host=host, port=port, workers=workers, config=config))
+    settings = load_settings(database_url=database_url, host=host, port=port, workers=workers, config=config)
+    serve(settings, connection_limits=connection_limits)
 
 
 @app.command()

@@ -27,13 +27,13 @@ async def create_key(call: Call, body: KeyRequest) -> Reply:
 @route("GET /keys", Need.ADMIN)
 async def list_keys(call: Call) -> KeyList:
     """List the keys."""
-    return KeyList(await call.services.access.keyring.all())
+    return KeyList(call.services.access.keyring.all())
 
 
 @route("GET /keys/{name}", Need.ADMIN, NotFound)
 async def get_key(call: Call, name: KeyName) -> Key:
     """Read a key's grants."""
-    return await call.services.access.keyring.get(name)
+    return call.services.access.keyring.get(name)
 
 
 @route("DELETE /keys/{name}", Need.ADMIN, NotFound)

@@ -1,7 +1,6 @@
 """The Python SDK beside PgQueuer and RabbitMQ quorum queues: send one call a message, then drain."""
 
 import asyncio
-import gc
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Sequence
@@ -11,37 +10,37 @@ from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
 from typing import Any
+from uuid import uuid4
 
 from bench import BenchError
-from bench.handlers import Message
+from bench.handlers import MESSAGES, Message
 from bench.lab import Lab
 from bench.load import together
 from bench.messages import NAME, PAYLOAD_BYTES, UUIDS, payload_template
-from bench.processes import profiled
+from bench.processes import command, profiled
 from bench.report import Table, at_least, number
-from leasebus.client import Bus, Worker
+from leasebus.client import Bus, State, envelope
 from tests.support.rabbitmq import RabbitMQ
 
 ROWS = {
     "leasebus": "Leasebus",
+    "sync": "Leasebus, with threads and a sync handler",
     "pgqueuer": "PgQueuer",
     "rabbitmq": "RabbitMQ quorum queue, aio-pika",
-    "untuned": "Leasebus, at the default concurrency",
-    "sync": "Leasebus, at the default concurrency, with threads and a sync handler",
 }
-TARGETS = {"pgqueuer": "Must reach", "rabbitmq": "Goal"}
+TARGETS = {"leasebus": 1.5, "sync": 0.8}  # Times RabbitMQ's rate.
 
-MESSAGES = 20_000
 SENDERS = 64
-WINDOW = 1_000  # Messages that each contender's worker may take at once.
+WINDOW = 1_000  # Messages that a peer's worker may take at once.
 PATIENCE_SECONDS = 120
+TEXT = Message.model_validate_json(payload_template(PAYLOAD_BYTES) % next(UUIDS)).text
 
 
 @dataclass
 class Contender:
     """`send` sends until no message is left, each durably before the next.
 
-    `drain` works until `Tally.done`, and settles all it took."""
+    `drain` works until every message is handled and settled, and `left` counts those that were not, or were twice."""
 
     send: Callable[[Iterator[Message]], Awaitable[None]]
     drain: Callable[[], Coroutine[Any, Any, None]]
@@ -57,16 +56,14 @@ def _each(send: Callable[[Message], Awaitable[object]]) -> Callable[[Iterator[Me
 
 
 class Tally:
-    """The whole of each handler: it crosses its message off."""
+    """The whole of a peer's handler: it counts its message."""
 
-    def __init__(self, messages: list[Message]) -> None:
-        self.owed = {message.id for message in messages}
-        self.handled = 0
+    def __init__(self) -> None:
+        self.owed = MESSAGES
         self.done = asyncio.Event()
 
     def __call__(self, message: Message) -> None:
-        self.owed.discard(message.id)
-        self.handled += 1
+        self.owed -= 1
         if not self.owed:
             self.done.set()
 
@@ -82,33 +79,35 @@ class Times:
 
 
 @asynccontextmanager
-async def _leasebus(lab: Lab, tally: Tally, sync: bool = False, **worker_options: Any) -> AsyncIterator[Contender]:
-    async with lab.leasebus("postgresql") as service, Bus(service.url) as bus:
+async def _leasebus(lab: Lab, sync: bool = False) -> AsyncIterator[Contender]:
+    target = f"bench.handlers:{'counting_on_threads' if sync else 'counting'}"
+    async with (
+        lab.leasebus("postgresql") as service,
+        Bus(service.url) as bus,
+        command("work", target, "--url", service.url) as worker,
+    ):
         client, loop = bus.connect(), asyncio.get_running_loop()
-
-        async def handle(message: Message) -> None:
-            tally(message)
-
-        def handle_on_thread(message: Message) -> None:
-            loop.call_soon_threadsafe(tally, message)
 
         def send_on_thread(unsent: Iterator[Message]) -> None:
             for message in unsent:
                 bus.sync.commands.dispatch(message)
 
-        bus.handler(handle_on_thread if sync else handle)
-
         async def drain() -> None:
-            worker = Worker(bus, **worker_options)
-            working = asyncio.create_task(worker.run())
-            await tally.done.wait()
-            worker.stop()
-            await working
+            assert worker.stdout
+            await client.resume("messages")
+            await worker.stdout.readline()
+            while (await client.list_messages("messages", state=State.LEASED, limit=1)).messages:
+                await asyncio.sleep(0.002)
 
         async def left() -> int:
-            return MESSAGES - (await client.get_queue("messages")).counts.completed
+            worker.terminate()
+            repeats, _ = await worker.communicate()
+            return MESSAGES - (await client.get_queue("messages")).counts.completed + len(repeats)
 
-        await client.put_queue("messages")
+        # The worker starts outside the measurement. It shows that it has by failing a message that it does not know.
+        await client.send("messages", envelope("unknown", operation_id="probe", max_attempts=1))
+        await client.get_message("messages", "probe", wait_seconds=60)
+        await client.pause("messages")
         async with profiled(service.pid, service.profile):
             with ThreadPoolExecutor(SENDERS) as threads:
 
@@ -119,10 +118,11 @@ async def _leasebus(lab: Lab, tally: Tally, sync: bool = False, **worker_options
 
 
 @asynccontextmanager
-async def _pgqueuer(lab: Lab, tally: Tally) -> AsyncIterator[Contender]:
+async def _pgqueuer(lab: Lab) -> AsyncIterator[Contender]:
     import asyncpg
     from pgqueuer import Job, Queries, QueueManager
 
+    tally = Tally()
     lab.versions["PgQueuer"] = version("pgqueuer")
     async with lab.database("postgresql") as database, asyncpg.create_pool(database.url) as pool:
         queries = Queries.from_asyncpg_pool(pool)
@@ -143,15 +143,16 @@ async def _pgqueuer(lab: Lab, tally: Tally) -> AsyncIterator[Contender]:
             await working
 
         async def left() -> int:
-            return sum(each.count for each in await queries.queue_size())
+            return abs(tally.owed) + sum(each.count for each in await queries.queue_size())
 
         yield Contender(_each(send), drain, left)
 
 
 @asynccontextmanager
-async def _rabbitmq(lab: Lab, url: str, tally: Tally) -> AsyncIterator[Contender]:
+async def _rabbitmq(lab: Lab, url: str) -> AsyncIterator[Contender]:
     import aio_pika
 
+    tally = Tally()
     lab.versions["aio-pika"] = version("aio-pika")
     async with await aio_pika.connect(url) as connection:
         channel = await connection.channel(publisher_confirms=True)
@@ -173,29 +174,29 @@ async def _rabbitmq(lab: Lab, url: str, tally: Tally) -> AsyncIterator[Contender
             await queue.cancel(consumer)  # Acks get no answer; this, behind them, does.
 
         async def left() -> int:
-            return (await queue.delete(if_unused=False, if_empty=False)).message_count or 0
+            return abs(tally.owed) + ((await queue.delete(if_unused=False, if_empty=False)).message_count or 0)
 
         yield Contender(_each(send), drain, left)
 
 
-async def _measure(start: Callable[[Tally], AbstractAsyncContextManager[Contender]]) -> Times:
-    template = payload_template(PAYLOAD_BYTES)
-    messages = [Message.model_validate_json(template % next(UUIDS)) for _ in range(MESSAGES)]
-    tally, unsent = Tally(messages), iter(messages)
+def _new_message(_: int) -> Message:
+    return Message(id=str(uuid4()), text=TEXT)
 
-    async with start(tally) as contender:
+
+async def _measure(start: Callable[[], AbstractAsyncContextManager[Contender]]) -> Times:
+    unsent = map(_new_message, range(MESSAGES))  # Unlike a generator, threads can share it.
+    async with start() as contender:
 
         async def send() -> None:
             await contender.send(unsent)
 
-        gc.freeze()  # Or each full collection would walk the messages to send, and every contender's modules.
         began = time.perf_counter()
         await together([send() for _ in range(SENDERS)], PATIENCE_SECONDS)
         sent = time.perf_counter()
         await together([contender.drain()], PATIENCE_SECONDS)
         times = Times(sent - began, time.perf_counter() - sent)
-        if (left := await contender.left()) or tally.handled != MESSAGES:
-            raise BenchError(f"{tally.handled} of {MESSAGES} messages were handled, and {left} not settled")
+        if left := await contender.left():
+            raise BenchError(f"{left} of {MESSAGES} messages were not handled and settled exactly once")
     return times
 
 
@@ -203,8 +204,7 @@ async def run(lab: Lab, rows: Sequence[str]) -> AsyncIterator[Table]:
     rounds: defaultdict[str, list[Times]] = defaultdict(list)
     with ExitStack() as stack:
         starts = {
-            "leasebus": partial(_leasebus, lab, concurrency=WINDOW),
-            "untuned": partial(_leasebus, lab),
+            "leasebus": partial(_leasebus, lab),
             "sync": partial(_leasebus, lab, sync=True),
             "pgqueuer": partial(_pgqueuer, lab),
         }
@@ -217,18 +217,18 @@ async def run(lab: Lab, rows: Sequence[str]) -> AsyncIterator[Table]:
 
     table = Table(
         "The Python SDK",
-        ["Library", "Messages/s", "Sent/s", "Drained/s", "Leasebus is", "Target"],
-        f"{SENDERS} tasks send {MESSAGES:,} messages of {PAYLOAD_BYTES} bytes, one durable call each. Then one worker "
-        f"with an empty handler drains them, {WINDOW:,} at a time. The figure is "
-        f"messages over the two times added, in the median of {lab.options.rounds} alternating rounds. Each is "
-        "a pydantic model, written and parsed. Leasebus and PgQueuer use the same PostgreSQL server, PgQueuer "
-        "through a pool of ten asyncpg connections.",
+        ["Library", "Messages/s", "Sent/s", "Drained/s", "Against RabbitMQ", "Target"],
+        f"{SENDERS} tasks or threads build and send {MESSAGES:,} pydantic models of {PAYLOAD_BYTES} bytes, one durable "
+        "call each. Then one worker with an empty handler drains them: `leasebus work` at its defaults, in processes "
+        f"of its own, or a peer's in the sender's process, taking {WINDOW:,} at a time. The figure is messages over "
+        f"the two times added, in the median of {lab.options.rounds} alternating rounds. Leasebus and PgQueuer use "
+        "the same PostgreSQL server, PgQueuer through a pool of ten asyncpg connections.",
     )
     medians = {row: sorted(times, key=lambda one: one.rate)[(len(times) - 1) // 2] for row, times in rounds.items()}
     for row, times in medians.items():
         comparison = ["", ""]
-        if row in TARGETS and "leasebus" in medians:
-            ratio = medians["leasebus"].rate / times.rate
-            comparison = [f"{number(ratio)}x", f"{TARGETS[row]} {at_least(ratio, 2, 'x')}"]
+        if row != "rabbitmq" and "rabbitmq" in medians:
+            ratio = times.rate / medians["rabbitmq"].rate
+            comparison = [f"{number(ratio)}x", at_least(ratio, TARGETS[row], "x") if row in TARGETS else ""]
         table.add(ROWS[row], times.rate, MESSAGES / times.send, MESSAGES / times.drain, *comparison)
     yield table

@@ -57,33 +57,42 @@ class _ThreadCall:
             self._interrupted = True
 
 
-_idle: list[SimpleQueue[_ThreadCall]] = []  # the inbox of each idle thread
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_idle.clear)
+class _Threads:
+    """As many as have ever been busy at once. They share one queue, so that quick calls need not each wake one."""
+
+    def __init__(self) -> None:
+        self.forget()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self.forget)
+
+    def forget(self) -> None:
+        self._calls: SimpleQueue[_ThreadCall] = SimpleQueue()
+        self._idle: list[None] = []  # a count that threads can change without a lock
+
+    def submit(self, call: _ThreadCall) -> None:
+        try:
+            self._idle.pop()
+        except IndexError:
+            # A daemon, so that one that is stuck does not keep the process alive.
+            threading.Thread(target=self._serve, name="leasebus-handler", daemon=True).start()
+        self._calls.put(call)
+
+    def _serve(self) -> None:
+        while True:
+            call = self._calls.get()
+            call.run()
+            self._idle.append(None)  # before the report, or the next call would start a thread too many
+            call.report()
+            del call
 
 
-def _serve(inbox: SimpleQueue[_ThreadCall]) -> None:
-    while True:
-        call = inbox.get()
-        call.run()
-        _idle.append(inbox)  # before the report, or the next call would start a thread too many
-        call.report()
-        del call
-
-
-def _idle_thread() -> SimpleQueue[_ThreadCall]:
-    with suppress(IndexError):
-        return _idle.pop()
-    inbox: SimpleQueue[_ThreadCall] = SimpleQueue()
-    # A daemon, so that one that is stuck does not keep the process alive.
-    threading.Thread(target=_serve, args=(inbox,), name="leasebus-handler", daemon=True).start()
-    return inbox
+_threads = _Threads()
 
 
 async def on_thread(function: Callable[[], Any], current: Handling) -> Any:
     """Call a function on a thread. A cancellation interrupts it, and is raised only once it has ended."""
     call = _ThreadCall(function, current)
-    _idle_thread().put(call)
+    _threads.submit(call)
     stop_by, cancelled = current.stop_by, None
     while not call.ended.is_set():
         try:

@@ -21,6 +21,7 @@ from . import outcomes
 log = logging.getLogger("leasebus.worker")
 
 _PACE_SECONDS = 0.1
+_GATHER_SECONDS = 0.02
 
 
 @dataclass(slots=True, eq=False)
@@ -40,6 +41,7 @@ class Jobs:
         self.held: dict[str, Job] = {}  # by receipt
         self.waiting: deque[Job] = deque()  # for a handler to come free
         self.observers: list[Callable[[Job], None]] = []  # each is called with a job that has its outcome
+        self._gathered: list[tuple[Job, SettleItem]] = []
         self._changed = asyncio.Event()
         self._pace = _Pace()
 
@@ -76,9 +78,19 @@ class Jobs:
             observer(job)
         if job.lease_lost:
             self._forget(job)
+        elif self.waiting:
+            # With more work at hand, nobody waits for this outcome as much as the service gains from a larger batch.
+            if not self._gathered:
+                asyncio.get_running_loop().call_later(_GATHER_SECONDS, self._settle_gathered)
+            self._gathered.append((job, outcome))
         else:
             self._settle(job, outcome)
         self.notify()
+
+    def _settle_gathered(self) -> None:
+        gathered, self._gathered = self._gathered, []
+        for job, outcome in gathered:
+            self._settle(job, outcome)
 
     def _settle(self, job: Job, outcome: SettleItem) -> None:
         asyncio.ensure_future(self.client.settle(outcome)).add_done_callback(partial(self._settled, job, outcome))

@@ -1,16 +1,25 @@
 """The two calls that the dashboard diagnoses with, on every database."""
 
+from functools import partial
+
 import pytest
 
 from leasebus.store.operations import diagnosing
 from tests.support.api import Queue, answer, client, envelope, invalid, problem
-from tests.support.service import start
+from tests.support.service import Clock, start
 
 ADMIN_KEY = "an-admin-key-for-tests"
 
 
 async def summary(queue):
     return answer(await queue.http.get(f"{queue.path}/failures"))
+
+
+@pytest.fixture
+def summarize_only(monkeypatch):
+    """Lowers the number of failed messages that a summary covers."""
+    whole = diagnosing.summary
+    return lambda limit: monkeypatch.setattr(diagnosing, "summary", partial(whole, limit=limit))
 
 
 async def reject_all(queue, **body):
@@ -85,22 +94,24 @@ async def test_long_lists_are_cut_and_their_totals_are_not(queue):
     assert (found["held_group_count"], len(found["held_groups"])) == (130, 100)
 
 
-async def test_past_its_limit_it_covers_the_latest_and_says_so(service, queue):
+async def test_past_its_limit_it_covers_the_latest_and_says_so(queue, summarize_only):
     for name in ("old", "new"):
         await queue.fill(3, name=name)
         await reject_all(queue)
 
     async def limited(limit):
-        found = await service.queues.database.read(diagnosing.summary, service.queues.catalog.ids["orders"], limit)
-        return found.exact, {failure.name: failure.count for failure in found.failures}
+        summarize_only(limit)
+        found = await summary(queue)
+        return found["exact"], {failure["name"]: failure["count"] for failure in found["failures"]}
 
     assert await limited(6) == (True, {"new": 3, "old": 3})
     assert await limited(5) == (False, {"new": 3, "old": 2})
 
 
 @pytest.mark.manual_maintenance
-async def test_the_work_is_bounded_whatever_else_is_stored(meter):
+async def test_the_work_is_bounded_whatever_else_is_stored(meter, summarize_only):
     limit, stored = 20, 6000
+    summarize_only(limit)
     async with start(meter.url) as service, client(service.url) as http:
         queue = Queue(http)
         await queue.fill(stored)
@@ -109,17 +120,14 @@ async def test_the_work_is_bounded_whatever_else_is_stored(meter):
         await reject_all(queue)
         await queue.send(group="long", ttl_seconds=60)
         await queue.fill(stored, group="long")
-        service.queues.database.clock_offset += 61_000_000
+        Clock(service).advance(61)
         await service.queues.maintenance.run_once()
 
     async def rows_read(summaries):
         before = await meter.rows_read()
-        async with start(meter.url) as service:
+        async with start(meter.url) as service, client(service.url) as http:
             for _ in range(summaries):
-                found = await service.queues.database.read(
-                    diagnosing.summary, service.queues.catalog.ids["orders"], limit
-                )
-                assert [group.group for group in found.held_groups] == ["long"]
+                assert [group["group"] for group in (await summary(Queue(http)))["held_groups"]] == ["long"]
         return await meter.rows_read() - before
 
     await rows_read(1)  # PostgreSQL's first look also visits the entries that the filling left dead

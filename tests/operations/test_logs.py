@@ -53,7 +53,7 @@ async def test_no_secret_reaches_the_log_or_an_error_when_statements_fail(serve,
             await queue.post("messages", **envelope(payload=payload)),
             await queue.act(delivery, "ack", result=payload),
         ]
-    assert [failure.status_code for failure in failures] == [503, 503]
+    assert [failure.status_code for failure in failures] == [500, 500]
     server.terminate()
 
     entries = list(map(json.loads, server.output.splitlines()))

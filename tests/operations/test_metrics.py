@@ -2,12 +2,14 @@
 
 import asyncio
 import re
+from types import SimpleNamespace
 
 import pytest
 
 from leasebus.queues import depths
+from leasebus.store.operations.depths import shallow
 from tests.operations.conftest import ADMIN_KEY, grant
-from tests.operations.scraping import scrape
+from tests.operations.scraping import Scrape, scrape
 from tests.support.api import Queue, answer, client, envelope, problem
 from tests.support.ports import free_port
 from tests.support.process import ROOT, run
@@ -55,6 +57,7 @@ async def test_depths_agree_with_the_queue(http, queue, clock, monkeypatch, limi
     await queue.fill(7, group="g", priority=0)
     clock.advance(1000)
     await queue.fill(6, priority=9)
+    await Queue(http, "idle").configure()
     await Queue(http, "idle").pause()
 
     scraped = await scrape(http, lambda scraped: len(scraped.select("messages")) == 14)
@@ -66,24 +69,25 @@ async def test_depths_agree_with_the_queue(http, queue, clock, monkeypatch, limi
 
 
 @on_sqlite
-async def test_cheap_counts_are_always_fresh_and_costly_ones_rest(service, monkeypatch):
-    now, cost, counts = 1000.0, 0.001, 0
+async def test_cheap_counts_are_always_fresh_and_costly_ones_rest(service, http, queue, monkeypatch):
+    now, cost, counts, read = 1000.0, 0.001, 0, service.queues.database.read
 
-    async def count():
+    async def costly(operation, *arguments):
         nonlocal now, counts
-        now, counts = now + cost, counts + 1
+        if operation is shallow and 0 in arguments[1]:  # the backlog, and not the tombstones
+            now, counts = now + cost, counts + 1
+        return await read(operation, *arguments)
 
-    monkeypatch.setattr(depths, "time", type("time", (), {"monotonic": lambda: now}))
-    backlog = service.queues.backlog
-    monkeypatch.setattr(backlog, "_count", count)
-    for _ in range(50):
-        await backlog.refresh()
-    assert counts == 50
+    monkeypatch.setattr(depths, "time", SimpleNamespace(monotonic=lambda: now))
+    monkeypatch.setattr(service.queues.database, "read", costly)
+    for sent in range(1, 21):
+        await queue.send()
+        assert Scrape((await http.get("/metrics?wait_seconds=30")).text)("messages", state="ready") == sent
 
     cost, counts, began = 0.5, 0, now
-    for _ in range(1000):
-        now += 1
-        await backlog.refresh()
+    for _ in range(200):
+        now += 2.5
+        await http.get("/metrics?wait_seconds=30")
     assert 0.018 < counts * cost / (now - began) < 0.022
 
 
@@ -150,9 +154,9 @@ async def test_each_transport_shows_its_health(database_url):
 
 
 async def test_a_scrape_and_the_pages_answer_while_the_database_does_not():
-    key = "an-admin-key-long-enough"
     with PostgreSQL() as server, server.database() as url:
-        async with start(url, admin_key=key, database_timeout_seconds=60) as service, client(service.url, key) as http:
+        patient = start(url, admin_key=ADMIN_KEY, database_timeout_seconds=60)  # longer than `soon` waits
+        async with patient as service, client(service.url, ADMIN_KEY) as http:
             await Queue(http).send()
             await scrape(http, lambda scraped: scraped("messages") == 1)
             with server.frozen():

@@ -40,7 +40,7 @@ class BodyReader:
                 self._check_room(declared)
                 body = await self._read_rest(call, b"")
             else:
-                message = await call.receive()  # it has usually arrived, so spare it a timer
+                message = await call.receive()  # it has usually arrived, so it gets no timer
                 body = _piece(message)
                 if message.get("more_body"):
                     body = await self._read_rest(call, body)

@@ -35,6 +35,7 @@ async def test_queues_in_trouble_come_first_and_a_view_can_be_shared(page, http,
     clock.advance(3 * 3600 + 12 * 60)
     for number in range(50):
         await Queue(http, f"a-{number:02}").configure()
+    await Queue(http, "paused").configure()
     await Queue(http, "paused").pause()
     held, busy = Queue(http, "held"), Queue(http, "unheld")
     await held.reject(await held.deliver(group="g"))
@@ -87,7 +88,7 @@ async def test_the_overview_is_drawn_while_a_deep_queue_is_still_being_counted(p
             await may_count.wait()
         return await read(operation, *arguments)
 
-    monkeypatch.setattr("leasebus.api.metrics.depths._LIMITS", [2])
+    monkeypatch.setattr("leasebus.queues.depths._LIMITS", [2])
     monkeypatch.setattr(service.queues.database, "read", slow_to_count)
     await page.clock.pause_at(datetime.now(UTC) + timedelta(days=1))  # so that no regular refresh comes
 

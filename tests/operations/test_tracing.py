@@ -150,3 +150,35 @@ def test_one_trace_runs_from_producer_to_service_to_handler_to_follow_up(serve, 
     assert parents["process order.place"] == "checkout"
     assert parents["process order.placed"] == "process order.place"
     assert [parent for name, parent in parents.items() if name.startswith("POST /commands")] == ["checkout"]
+
+
+MOUNTED = """
+import asyncio
+
+import httpx
+from fastapi import FastAPI
+
+from leasebus.asgi import mount
+from leasebus.tracing import tracing
+
+app = FastAPI(telemetry={"tracing": False})
+mount(app, "/bus")
+
+async def main(tracer):
+    client = httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://localhost/bus")
+    async with app.router.lifespan_context(app), client:
+        await client.get("/health")
+        with tracer.start_as_current_span("the parent's request"):
+            await client.post("/queues/orders/claim")
+
+with tracing("shop") as tracer:
+    asyncio.run(main(tracer))
+"""
+
+
+def test_mounted_its_spans_join_those_of_the_parent(collector, tmp_path):
+    run(sys.executable, "-c", MOUNTED, env=collector.env, cwd=tmp_path)
+
+    spans = {span.name: span for span in collector.spans("shop")}
+    assert spans.keys() == {"the parent's request", "POST /queues/{queue}/claim"}
+    assert spans["POST /queues/{queue}/claim"].parent_span_id == spans["the parent's request"].span_id

@@ -114,12 +114,13 @@ class _Delivery(msgspec.Struct, gc=False):
     payload: msgspec.Raw
 
 
-class _Claimed(msgspec.Struct):
-    deliveries: list[_Delivery]
-
-
 class _Settled(msgspec.Struct, gc=False):
     status: int
+
+
+class _Claimed(msgspec.Struct):
+    deliveries: list[_Delivery]
+    settled: list[_Settled] = []
 
 
 class _SettledBatch(msgspec.Struct):
@@ -159,8 +160,14 @@ class LeasebusClient(Interface):
             raise BenchError(f"{count} new messages were not all accepted as new")
 
     async def claim(self, queue: bytes, count: int = 1, wait_seconds: int = 0) -> list[bytes]:
-        body = b'{"max_messages":%d,"wait_seconds":%d}' % (count, wait_seconds)
-        deliveries = _claimed(await self.connection.request(b"POST /queues/%b/claim" % queue, body)).deliveries
+        return await self.ack_and_claim([], queue, count, wait_seconds)
+
+    async def ack_and_claim(self, receipts: list[bytes], queue: bytes, count: int, wait_seconds: int) -> list[bytes]:
+        settle = b',"settle":%b' % _items(receipts, b"ack") if receipts else b""
+        body = b'{"max_messages":%d,"wait_seconds":%d%b}' % (count, wait_seconds, settle)
+        claimed = _claimed(await self.connection.request(b"POST /queues/%b/claim" % queue, body))
+        _expect_settled(claimed.settled, receipts)
+        deliveries = claimed.deliveries
         self.ledger.delivered(queue, [delivery.operation_id.encode() for delivery in deliveries])
         return [delivery.receipt.encode() for delivery in deliveries]
 
@@ -190,11 +197,42 @@ class LeasebusClient(Interface):
         return int((await self.call(f"POST /queues/{queue.decode()}/redrive", {"state": "failed"}))["count"])
 
     async def settle(self, receipts: list[bytes], action: bytes) -> None:
-        start = b'{"action":"%b","receipt":"' % action
-        body = b'{"items":[%b%b"}]}' % (start, (b'"},' + start).join(receipts))
-        answer = await self.connection.request(b"POST /receipts/batch", body)
-        if _settled_batch(answer).results != [_Settled(status=204)] * len(receipts):
-            raise BenchError(f"not every receipt was settled: {answer[:500]!r}")
+        answer = await self.connection.request(b"POST /receipts/batch", b'{"items":%b}' % _items(receipts, action))
+        _expect_settled(_settled_batch(answer).results, receipts)
+
+
+class SettlingClient(LeasebusClient):
+    """Sends each ack inside its next claim, as a worker's loop does."""
+
+    def __init__(self, connection: Connection, ledger: Ledger) -> None:
+        super().__init__(connection, ledger)
+        self._unacked: list[bytes] = []
+
+    @classmethod
+    @asynccontextmanager
+    async def crowd(cls, connections: list[Connection], ledger: Ledger) -> AsyncIterator[list[Self]]:
+        async with super().crowd(connections, ledger) as clients:
+            yield clients
+            for client in clients:
+                if client._unacked:
+                    await client.settle(client._unacked, b"ack")
+
+    async def claim(self, queue: bytes, count: int = 1, wait_seconds: int = 0) -> list[bytes]:
+        receipts, self._unacked = self._unacked, []
+        return await self.ack_and_claim(receipts, queue, count, wait_seconds)
+
+    async def ack(self, queue: bytes, receipts: list[bytes]) -> None:
+        self._unacked += receipts
+
+
+def _items(receipts: list[bytes], action: bytes) -> bytes:
+    start = b'{"action":"%b","receipt":"' % action
+    return b'[%b%b"}]' % (start, (b'"},' + start).join(receipts))
+
+
+def _expect_settled(results: list[_Settled], receipts: list[bytes]) -> None:
+    if results != [_Settled(status=204)] * len(receipts):
+        raise BenchError(f"not all of {len(receipts)} receipts were settled: {results[:10]}")
 
 
 class _PeerPayload(msgspec.Struct, gc=False):

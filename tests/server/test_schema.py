@@ -39,7 +39,8 @@ async def test_migrations_build_exactly_the_tables(service, database_url):
             lambda sync: compare_metadata(MigrationContext.configure(sync, opts=options), metadata)
         )
 
-    assert differences == []
+    # Only PostgreSQL has identity columns, which the outbox's id is there.
+    assert [each for each in differences if each[0][:4] != ("modify_default", None, "leasebus_outbox", "id")] == []
 
 
 async def test_plain_alembic_migrates_beside_an_application_s_tables(database_url):

@@ -4,6 +4,8 @@ from sqlalchemy import (
     BigInteger,
     Boolean,
     Column,
+    FetchedValue,
+    Identity,
     Index,
     Integer,
     LargeBinary,
@@ -11,6 +13,7 @@ from sqlalchemy import (
     SmallInteger,
     String,
     Table,
+    Text,
     text,
 )
 from sqlalchemy.dialects import mysql
@@ -153,4 +156,23 @@ notifications = Table(
     Column("sequence", BigInteger, primary_key=True, autoincrement=False),
     Column("body", BLOB, nullable=False),
     Column("status", BLOB),
+)
+
+# Messages that applications have written in their own transactions. model/outbox.py has its definition.
+outbox = Table(
+    "leasebus_outbox",
+    metadata,
+    Column("id", ID, Identity(always=True), primary_key=True),
+    Column("inserted_at", BigInteger, nullable=False, server_default=FetchedValue()),
+    Column("queue", String(255).with_variant(mysql.VARBINARY(255), "mysql")),
+    Column("envelope", Text().with_variant(mysql.LONGBLOB(), "mysql"), nullable=False),
+)
+
+# For each outbox transport, the rows that it has stored and may not have deleted yet.
+outbox_checkpoints = Table(
+    "leasebus_outbox_checkpoints",
+    metadata,
+    Column("transport", key(64), primary_key=True),
+    Column("token", BigInteger, nullable=False),  # random, and new with every write
+    Column("taken", BLOB, nullable=False),
 )

@@ -100,7 +100,7 @@ class Rabbit(Broker):
                 await asyncio.gather(*(publish(channel, id, body) for id, body in batch))
 
         async with aiormq.connect(self._url) as connection:
-            channels = [cast(aiormq.Channel, await connection.channel()) for _ in range(RabbitOutlet.lanes)]
+            channels = [cast(aiormq.Channel, await connection.channel()) for _ in range(RabbitOutlet.concurrency)]
             began = time.perf_counter()
             await together(map(lane, channels))
             return time.perf_counter() - began
@@ -148,7 +148,7 @@ class Kafka(Broker):
         return self.outbound(name) | {"direction": "inbound", "consumer_group": name}
 
     async def publish(self, name: str, count: int) -> float:
-        messages, window, confirmed = _messages(count), KafkaOutlet.lanes * KafkaOutlet.batch, 0
+        messages, window, confirmed = _messages(count), KafkaOutlet.concurrency * KafkaOutlet.batch, 0
         headers: dict[str, Any] = {
             "ce_specversion": "1.0",
             "ce_source": "/leasebus/queues/bench",

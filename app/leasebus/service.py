@@ -38,7 +38,7 @@ async def started(settings: Settings, metrics_file: MetricsFile | None) -> Async
         database = await stack.enter_async_context(migrated(settings))
         queues = await Queues.on(database, settings.limits)
         bus = Bus(queues)
-        transports = Transports(settings.transports, queues, bus)
+        transports = Transports(settings.transports, settings.database_url.get_secret_value(), queues, bus)
         metrics = Metrics(queues, transports, metrics_file)
         access = Access(admin_key(settings), queues)
         stack.push_async_callback(queues.stop)

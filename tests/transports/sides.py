@@ -109,7 +109,7 @@ class WebSide(Side):
 class RabbitSide(Side):
     """A topic exchange and a queue of one name, bound for `order.#`."""
 
-    spelling = {key: f"leasebus-{key}" for key in ("version", "kind", "metadata")}  # noqa: RUF012
+    header_names = {key: f"leasebus-{key}" for key in ("version", "kind", "metadata")}  # noqa: RUF012
 
     def __init__(self, server):
         self.seen = []
@@ -171,7 +171,7 @@ class RabbitSide(Side):
 class KafkaSide(Side):
     """A topic. Its client is librdkafka too, but with none of the relays' settings."""
 
-    spelling = {key: f"ce_leasebus{key}" for key in ("version", "kind", "metadata")}  # noqa: RUF012
+    header_names = {key: f"ce_leasebus{key}" for key in ("version", "kind", "metadata")}  # noqa: RUF012
 
     def __init__(self, server):
         self.seen = []

@@ -8,7 +8,7 @@ import pytest
 from leasebus.model.errors import StartupError
 from leasebus.model.limits import Limits
 from leasebus.transports import config
-from leasebus.transports.service import link_for
+from leasebus.transports.service import connector_for
 from tests.support.api import answer, client, problem
 from tests.support.examples import blocks
 from tests.support.process import LEASEBUS, ROOT, run
@@ -44,6 +44,10 @@ KAFKA = {"type": "kafka", "queue": "orders", "brokers": "127.0.0.1:1", "topic": 
         (RABBIT | {"source": ""}, "source"),
         (RABBIT | {"name": ""}, "name"),
         (RABBIT | {"queue": "a", "refused_queue": "a"}, "refused_queue"),
+        ({"type": "outbox", "url": "oracle://u:s3cr3t@host/shop"}, "url"),
+        ({"type": "outbox", "url": "sqlite://"}, "url"),
+        ({"type": "outbox", "url": "sqlite:///shop.db", "queue": "orders"}, "queue"),
+        ({"type": "outbox", "url": "sqlite:///shop.db", "direction": "outbound"}, "direction"),
         (KAFKA | {"topic": "no spaces"}, "topic"),
         (KAFKA | {"direction": "inbound"}, "consumer_group"),
         (KAFKA | {"options": {"request.required.acks": 1}}, "options.request.required.acks"),
@@ -60,7 +64,7 @@ def test_a_mistake_is_named_and_no_secret_is(table, key):
 
 def build(tables):
     """Check the tables as a start does, without connecting."""
-    return [link_for(name, transport, Limits()) for name, transport in config.read(tables).items()]
+    return [connector_for(name, transport, Limits()) for name, transport in config.read(tables).items()]
 
 
 def test_transports_that_would_compete_or_loop_are_refused():
@@ -68,6 +72,8 @@ def test_transports_that_would_compete_or_loop_are_refused():
         build({"a": HOOK, "b": KAFKA})
     with pytest.raises(StartupError, match=r"`transports\.b\.refused_queue` is the queue of `a`"):
         build({"a": KAFKA, "b": RABBIT | {"refused_queue": "orders"}})
+    with pytest.raises(StartupError, match=r"`transports\.b\.url` is also the database of `a`"):
+        build({name: {"type": "outbox", "url": "sqlite:///shop.db"} for name in "ab"})
     assert len(build({"a": HOOK, "b": RABBIT | {"refused_queue": "orders"}})) == 2
 
 
@@ -105,9 +111,9 @@ def test_the_command_stops_at_a_mistake(tmp_path):
 
 
 def test_the_documented_and_sample_files_are_valid(monkeypatch):
-    for name in "SHOP_WEBHOOK_SECRET", "RABBITMQ_PASSWORD", "KAFKA_PASSWORD":
+    for name in "SHOP_WEBHOOK_SECRET", "RABBITMQ_PASSWORD", "KAFKA_PASSWORD", "SHOP_DATABASE_PASSWORD":
         monkeypatch.setenv(name, HOOK["secret"])
-    documented = blocks((ROOT / "docs/transports.md").read_text(), "toml")
+    documented = blocks("".join((ROOT / f"docs/{page}.md").read_text() for page in ("transports", "outbox")), "toml")
     samples = [path.read_text() for path in (ROOT / "examples/transports").glob("*.toml")]
     assert documented and samples
     for text in documented + samples:

@@ -59,7 +59,7 @@ async def test_a_repeated_id_makes_one_message_and_the_bus_routes_it(broker, rel
 
 
 async def test_refused_messages_are_kept_with_their_reasons_and_block_nothing(broker, relaying):
-    header = broker.spelling
+    header = broker.header_names
     bad = {
         "is not UTF-8 JSON": {"body": b"{oops", "content_type": JSON},
         "Give the transport a `name`": {"body": b"1", "name": None},

@@ -15,9 +15,9 @@ from leasebus.model.limits import MAX_INTEGER, Limits
 from leasebus.model.states import Kind
 from leasebus.transports import config, wire
 
-SPELLING = wire.Spelling.cloud_events("ce_")
+SPELLING = wire.HeaderNames.cloud_events("ce_")
 NOW = datetime.now(UTC)
-INBOUND = config.Inbound(type="kafka", name="stranger", metadata_headers=("tenant",))
+INBOUND = config.BrokerIn(type="kafka", name="stranger", metadata_headers=("tenant",))
 
 words = st.text(st.characters(exclude_categories=["Cc", "Cs"]), min_size=1, max_size=30)
 values = st.recursive(st.none() | st.integers() | st.text(), lambda inner: st.lists(inner, max_size=3), max_leaves=5)
@@ -47,9 +47,9 @@ def test_identity_survives_the_wire(id, name, version, kind, metadata, body):
     )
 
     headers = {key: value.encode() for key, value in wire.headers_of(delivery, SPELLING, "origin").items()}
-    arrival = wire.Arrival(id.encode(), None, headers, wire.body_of(delivery))
+    message = wire.BrokerMessage(id.encode(), None, headers, wire.body_of(delivery))
 
-    assert identity(wire.envelope_of(arrival, SPELLING, INBOUND)) == identity(sent)
+    assert identity(wire.envelope_of(message, SPELLING, INBOUND)) == identity(sent)
 
 
 noise = st.binary(max_size=12) | st.sampled_from([b"application/json", b"query", b"1", b"{}", b'"\\ud800"'])
@@ -59,6 +59,6 @@ noise = st.binary(max_size=12) | st.sampled_from([b"application/json", b"query",
 @given(noise, noise, st.dictionaries(st.sampled_from([*SPELLING, "traceparent", "tenant"]), noise, max_size=3), noise)
 def test_any_arrival_is_refused_with_a_reason_or_can_be_delivered(id, key, headers, body):
     with suppress(LeasebusError):
-        envelope = wire.envelope_of(wire.Arrival(id, key, headers, body), SPELLING, INBOUND)
+        envelope = wire.envelope_of(wire.BrokerMessage(id, key, headers, body), SPELLING, INBOUND)
         again = msgspec.json.decode(msgspec.json.encode(envelope), type=Envelope)
         assert identity(again) == identity(envelope)

@@ -10,7 +10,7 @@ from typer.core import TyperGroup
 
 from leasebus.model.errors import LeasebusError, StartupError, Unavailable
 
-from . import applying, importing, keys, messages, queues, sending, service, working
+from . import applying, importing, keys, messages, outbox, queues, sending, service, working
 from .terminal import Status, fail
 
 
@@ -46,6 +46,7 @@ app = typer.Typer(
 for module in service, sending, working, queues, messages, applying:
     app.add_typer(module.app)
 app.add_typer(keys.app, name="keys")
+app.add_typer(outbox.app, name="outbox")
 app.add_typer(importing.app, name="import")
 
 

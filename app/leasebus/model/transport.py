@@ -13,6 +13,7 @@ class TransportType(StrEnum):
     WEBHOOK = "webhook"
     RABBITMQ = "rabbitmq"
     KAFKA = "kafka"
+    OUTBOX = "outbox"
 
 
 class Direction(StrEnum):
@@ -36,13 +37,15 @@ class TransportHealth(Answer, kw_only=True):
     name: str
     type: TransportType
     direction: Direction
-    queue: Annotated[fields.QueueName, doc("Absent where inbound messages go onto the bus.")] | None = None
+    queue: Annotated[fields.QueueName, doc("Absent for an outbox, and where messages go onto the bus.")] | None = None
     remote: Annotated[str, doc("The other side, without credentials.")]
     state: TransportState
     state_seconds: Annotated[float, doc("How long it has been in this state.")]
     relayed: Annotated[int, doc("Messages that the other side confirmed, or that were stored from it.")]
     failures: Annotated[int, doc("Outbound attempts that failed, or inbound messages that were refused.")]
     error: Annotated[str, doc("Why it is down, or else the latest failure.")] | None = None
+    backlog: Annotated[int, doc("The rows that wait in an outbox, counted up to 20,000.")] | None = None
+    oldest_seconds: Annotated[float, doc("How long ago the first of those rows was inserted.")] | None = None
 
 
 class TransportList(Answer):

@@ -2,7 +2,8 @@
 
 pamqp raises on a `message_id` that is not UTF-8, on a timestamp in nanoseconds, and on either inside the headers.
 That ends the connection before the message has a delivery tag to reject, so it would come first on every
-reconnection and block its queue for good. The library has no hook for this but its table of decoders.
+reconnection and block its queue for good. The library has no hook for this but its table of decoders, so
+pyproject.toml bounds its version, and tests/transports/test_amqp_decoding.py checks that the table is still used.
 """
 
 from typing import Any

@@ -4,17 +4,22 @@ import os
 import re
 from base64 import b64decode, b64encode
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Annotated, Any
+from dataclasses import dataclass, field
+from dataclasses import fields as keys_of
+from typing import Annotated, Any
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Meta
+from sqlalchemy import URL
 
 from leasebus.model import fields, raw_json
 from leasebus.model.errors import InvalidRequest, StartupError, invalid, join_path
 from leasebus.model.limits import MAX_NAME_BYTES
+from leasebus.model.outbox import REFUSED_QUEUE
 from leasebus.model.states import Kind
 from leasebus.model.transport import Direction, TransportType
+from leasebus.queues.outbox import parse_url
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,47}")
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)\}")
@@ -26,10 +31,11 @@ _MIN_SECRET_BYTES = 24
 _Text = Annotated[str, Meta(min_length=1)]
 _AmqpName = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_ .:@#,/+-]{0,127}\Z")]  # what the client library will send
 _Topic = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9._-]{1,249}\Z")]
-KafkaOptions = dict[str, str | int | float | bool]
 
 
-class Transport(Struct, kw_only=True, forbid_unknown_fields=True):
+# Dataclasses, because a struct cannot inherit fields from two bases. They have no repr, which would show secrets.
+@dataclass(kw_only=True, repr=False)
+class Transport:
     type: TransportType
     direction: Direction = Direction.OUTBOUND
     timeout_seconds: Annotated[float, Meta(ge=0.1, le=3600)] = 30
@@ -48,34 +54,69 @@ class Transport(Struct, kw_only=True, forbid_unknown_fields=True):
         """Raise for what the types cannot say."""
 
 
-class Outbound(Transport, kw_only=True):
+@dataclass(kw_only=True, repr=False)
+class Outbound(Transport):
     queue: str
 
     def check(self, path: str) -> None:
         fields.check_queue_name(self.queue, path)
 
 
-class Inbound(Transport, kw_only=True):
-    queue: str | None = None
+@dataclass(kw_only=True, repr=False)
+class Inbound(Transport):
     refused_queue: str = ""
+
+    def check(self, path: str) -> None:
+        fields.check_queue_name(self.refused_queue, path, "refused_queue")
+
+
+@dataclass(kw_only=True, repr=False)
+class Outbox(Inbound):
+    url: str
+    direction: Direction = Direction.INBOUND
+    refused_queue: str = REFUSED_QUEUE
+
+    @property
+    def remote(self) -> str:
+        url = parse_url(self.url)
+        return str(URL.create(url.drivername, host=url.host, port=url.port, database=url.database))
+
+    @property
+    def secrets(self) -> list[str]:
+        password = parse_url(self.url).password
+        return [password] if password else []
+
+    def check(self, path: str) -> None:
+        super().check(path)
+        try:
+            parse_url(self.url)
+        except StartupError as error:
+            raise unusable_url(path, error) from None
+
+
+@dataclass(kw_only=True, repr=False)
+class BrokerIn(Inbound):
+    queue: str | None = None
     name: str | None = None
     version: fields.Version = 1
     kind: Kind = Kind.COMMAND
     metadata_headers: tuple[str, ...] = ()
 
     def check(self, path: str) -> None:
+        super().check(path)
         if self.queue is not None:
             fields.check_queue_name(self.queue, path)
-        if fields.check_queue_name(self.refused_queue, path, "refused_queue") == self.queue:
+        if self.refused_queue == self.queue:
             raise invalid(path, "refused_queue", "must differ from `queue`.")
         if self.name is not None:
             fields.encode_text(self.name, MAX_NAME_BYTES, path, "name")
 
 
-class Webhook(Outbound, kw_only=True):
+@dataclass(kw_only=True, repr=False)
+class Webhook(Outbound):
     url: str
     secret: str | Annotated[list[str], Meta(min_length=1)]
-    headers: dict[str, str] = {}
+    headers: dict[str, str] = field(default_factory=dict)
     concurrency: Annotated[int, Meta(ge=1, le=256)] = 16
 
     @property
@@ -115,11 +156,9 @@ class Webhook(Outbound, kw_only=True):
                 raise invalid(path, f"headers.{name}", "must be one line of ASCII, without spaces around it.")
 
 
+@dataclass(kw_only=True, repr=False)
 class _Rabbit(Transport):
-    """What both directions share. Only one base of a struct can have fields of its own, so each declares `url`."""
-
-    if TYPE_CHECKING:
-        url: str
+    url: str
 
     @property
     def secrets(self) -> list[str]:
@@ -130,8 +169,8 @@ class _Rabbit(Transport):
         _check_url(self.url, path, "amqp", "amqps")
 
 
-class RabbitOut(_Rabbit, Outbound, kw_only=True):
-    url: str
+@dataclass(kw_only=True, repr=False)
+class RabbitOut(_Rabbit, Outbound):
     exchange: _AmqpName
     routing_key: str | None = None
 
@@ -145,8 +184,8 @@ class RabbitOut(_Rabbit, Outbound, kw_only=True):
             fields.encode_text(self.routing_key, MAX_NAME_BYTES, path, "routing_key")
 
 
-class RabbitIn(_Rabbit, Inbound, kw_only=True):
-    url: str
+@dataclass(kw_only=True, repr=False)
+class RabbitIn(_Rabbit, BrokerIn):
     source: Annotated[_AmqpName, Meta(min_length=1)]
     prefetch: Annotated[int, Meta(ge=1, le=65535)] = 1000
 
@@ -155,11 +194,11 @@ class RabbitIn(_Rabbit, Inbound, kw_only=True):
         return f"{_origin(self.url)} queue {self.source}"
 
 
+@dataclass(kw_only=True, repr=False)
 class _Kafka(Transport):
-    if TYPE_CHECKING:
-        brokers: str
-        topic: str
-        options: KafkaOptions
+    brokers: _Text
+    topic: _Topic
+    options: dict[str, str | int | float | bool] = field(default_factory=dict)
 
     @property
     def remote(self) -> str:
@@ -170,30 +209,22 @@ class _Kafka(Transport):
         return [str(value) for name, value in self.options.items() if _SECRET_OPTION.search(name)]
 
 
-class KafkaOut(_Kafka, Outbound, kw_only=True):
-    brokers: _Text
-    topic: _Topic
-    options: KafkaOptions = {}
+@dataclass(kw_only=True, repr=False)
+class KafkaOut(_Kafka, Outbound):
+    pass
 
 
-class KafkaIn(_Kafka, Inbound, kw_only=True):
-    brokers: _Text
-    topic: _Topic
+@dataclass(kw_only=True, repr=False)
+class KafkaIn(_Kafka, BrokerIn):
     consumer_group: _Text
-    options: KafkaOptions = {}
 
 
-class _Choice(Struct):
-    type: TransportType
-    direction: Direction = Direction.OUTBOUND
-
-
-_SHAPES: dict[tuple[TransportType, Direction], type[Outbound | Inbound]] = {
-    (TransportType.WEBHOOK, Direction.OUTBOUND): Webhook,
-    (TransportType.RABBITMQ, Direction.OUTBOUND): RabbitOut,
-    (TransportType.RABBITMQ, Direction.INBOUND): RabbitIn,
-    (TransportType.KAFKA, Direction.OUTBOUND): KafkaOut,
-    (TransportType.KAFKA, Direction.INBOUND): KafkaIn,
+# The first direction of each type is its default.
+_SHAPES: dict[TransportType, dict[Direction, type[Outbound | Inbound]]] = {
+    TransportType.WEBHOOK: {Direction.OUTBOUND: Webhook},
+    TransportType.RABBITMQ: {Direction.OUTBOUND: RabbitOut, Direction.INBOUND: RabbitIn},
+    TransportType.KAFKA: {Direction.OUTBOUND: KafkaOut, Direction.INBOUND: KafkaIn},
+    TransportType.OUTBOX: {Direction.INBOUND: Outbox},
 }
 
 
@@ -211,6 +242,10 @@ def mistake(error: InvalidRequest) -> StartupError:
     return StartupError(f"A transport is set up wrongly: {error.detail}")
 
 
+def unusable_url(path: str, error: StartupError) -> InvalidRequest:
+    return invalid(path, "url", f"cannot be used. {error}")
+
+
 def _read_one(name: str, table: Mapping[str, Any]) -> Outbound | Inbound:
     path = f"transports.{name}"
     if not _NAME.fullmatch(name):
@@ -220,11 +255,14 @@ def _read_one(name: str, table: Mapping[str, Any]) -> Outbound | Inbound:
         table = {**table, "options": dict(_dotted(options))}
     if table.get("type") not in list(TransportType):
         raise invalid(path, "type", f"must be one of {', '.join(TransportType)}.")
+    shapes = _SHAPES[table["type"]]
+    directions = list(shapes)
+    if (direction := table.get("direction", directions[0])) not in directions:
+        raise invalid(path, "direction", f"must be {' or '.join(directions)} for the type {table['type']}.")
+    shape = shapes[direction]
+    if unknown := table.keys() - {key.name for key in keys_of(shape)}:
+        raise invalid(path, min(unknown), "is not a known field. Check its spelling.")
     try:
-        choice = msgspec.convert(table, _Choice)
-        shape = _SHAPES.get((choice.type, choice.direction))
-        if shape is None:
-            raise invalid(path, "direction", "must be `outbound` for a webhook. The API is the way in over HTTP.")
         transport = msgspec.convert(table, shape, strict=False)  # a variable gives a number as text
     except msgspec.ValidationError as error:
         raise raw_json.explain(error, path) from None
@@ -245,10 +283,14 @@ def _check_together(transports: Mapping[str, Outbound | Inbound]) -> None:
                 "Give each a queue of its own, and route events to both.",
             )
     for name, transport in transports.items():
-        other = emptied_by.get(transport.refused_queue) if isinstance(transport, Inbound) else None
+        other = emptied_by.get(transport.refused_queue) if isinstance(transport, BrokerIn) else None
         if other and transports[other].type is not TransportType.WEBHOOK:
             complaint = f"is the queue of `{other}`, so a refused message could come in again. Choose another."
             raise invalid(f"transports.{name}", "refused_queue", complaint)
+    read_by: dict[URL, str] = {}
+    for name, transport in transports.items():
+        if isinstance(transport, Outbox) and (other := read_by.setdefault(parse_url(transport.url), name)) != name:
+            raise invalid(f"transports.{name}", "url", f"is also the database of `{other}`. One transport is enough.")
 
 
 def _expand(value: Any, path: str) -> Any:

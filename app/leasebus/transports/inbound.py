@@ -1,14 +1,14 @@
-"""From a broker into a queue or onto the bus: store, and only then acknowledge."""
+"""What every inbound relay does: store items as messages, in order, and keep those that are refused."""
 
 import logging
-from collections.abc import Sequence
-from contextlib import suppress
-from functools import partial
-from itertools import islice
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any, Generic, NamedTuple, TypeVar
 from uuid import uuid4
 
 import msgspec
 
+from leasebus.batching import isolating_faults
 from leasebus.bus import Bus
 from leasebus.model.envelope import Envelope, PreparedMessage, prepare
 from leasebus.model.errors import LeasebusError, OperationConflict, Unavailable
@@ -16,80 +16,99 @@ from leasebus.model.limits import MIB, Limits
 from leasebus.model.states import Kind
 from leasebus.queues import Queues, StatementFailed
 
-from . import wire
 from .config import Inbound
-from .links import Inlet
-from .relay import Relay, unless
-from .wire import Arrival
+from .relay import Client, Relay
 
 log = logging.getLogger("leasebus.transports")
+
+Config = TypeVar("Config", bound=Inbound)
+Item = TypeVar("Item")
 
 REFUSED = "leasebus.refused"
 
 _POISON_TRIES = 5
-_KEPT_HEADERS = 32
-_KEPT_HEADER_BYTES = 1024
-_REFUSED_LIMITS = Limits(payload_bytes=MIB, metadata_bytes=MIB)  # escaping can swell the headers sixfold
+_REFUSED_LIMITS = Limits(payload_bytes=MIB, metadata_bytes=MIB)  # escaping can make headers six times as long
 
 
-class InboundRelay(Relay[Inbound, Inlet]):
-    def __init__(self, name: str, config: Inbound, link: Inlet, queues: Queues, bus: Bus, emptied: Sequence[str]):
-        """`emptied` are the queues that have an outbound transport."""
-        super().__init__(name, config, link, queues)
+class Refused(NamedTuple):
+    """What is kept of a refused item."""
+
+    id: str  # the same each time that the item is read, so that it is kept once
+    context: dict[str, Any]
+    body: bytes
+
+
+class InboundRelay(Relay[Config, Client], Generic[Config, Client, Item]):
+    def __init__(self, name: str, config: Config, connector: Client, queues: Queues, bus: Bus) -> None:
+        super().__init__(name, config, connector, queues)
         self._bus = bus
-        self._emptied = emptied
-        self._origins: dict[bytes, str] = {}
+        self._part_bytes = min(queues.limits.payload_bytes, _REFUSED_LIMITS.payload_bytes)
 
-    async def _work(self, secret: bytes) -> None:
-        self._origins = {wire.origin_of(queue, secret).encode(): queue for queue in self._emptied}
-        while not self._stopping.done():
-            arrivals = await unless(self._stopping, self._link.receive())
-            # Held rather than handed back while the database is away: brokers count redeliveries against a limit.
-            refused = await self._persist(partial(self._store, arrivals))
-            for arrival, reason in refused:
-                reason = self.monitor.failed(reason)
-                await self._persist(partial(self._keep, arrival, reason))
-            self.monitor.relayed += len(arrivals) - len(refused)
-            await unless(self._stopping, self._link.acknowledge(), grace=1)
-            self.monitor.up()
+    @abstractmethod
+    async def _prepare(self, items: Sequence[Item]) -> list[PreparedMessage]:
+        """A message for each item. Raises the reason if any is refused."""
 
-    async def _store(self, arrivals: Sequence[Arrival]) -> list[tuple[Arrival, str]]:
-        """Store in order what can be stored, and return the rest with the reasons. Raises if the fault is ours."""
-        if len(arrivals) == 1:
-            reason = await self._store_alone(arrivals[0])
-            return [(arrivals[0], reason)] if reason else []
-        try:
-            await self._queues.sends.send(await self._drafts(arrivals))
-        except Unavailable:
-            raise
-        except Exception:
-            middle = len(arrivals) // 2
-            return await self._store(arrivals[:middle]) + await self._store(arrivals[middle:])
-        return []
+    @abstractmethod
+    def _refused(self, item: Item) -> Refused: ...
 
-    async def _store_alone(self, arrival: Arrival) -> str | None:
+    async def _send(self, items: Sequence[Item], messages: Sequence[PreparedMessage]) -> None:
+        await self._queues.sends.send(messages)
+
+    async def _accept(self, items: Sequence[Item]) -> None:
+        """Store each item, as a message or as a refusal. Raises if the fault is ours, and is then safe to repeat."""
+        reasons = await self._store(items)
+        refused = [(item, reason) for item, reason in zip(items, reasons, strict=True) if isinstance(reason, str)]
+        await self._keep([part for item, reason in refused for part in self._parts(self._refused(item), reason)])
+        for _, reason in refused:
+            self.monitor.failed(reason)
+        self.monitor.relayed += len(items) - len(refused)
+
+    async def _store(self, items: Sequence[Item]) -> Sequence[str | Exception | None]:
+        """Returns the reason for each item that is refused."""
+        our_fault: list[Exception] = []
+
+        async def store(some: Sequence[Item]) -> Sequence[str | None]:
+            if our_fault:  # later items must not overtake the one that could not be stored
+                raise our_fault[0]
+            try:
+                if len(some) == 1:
+                    return [await self._store_alone(some[0])]
+                await self._send(some, await self._prepare(some))
+                return [None] * len(some)
+            except Exception as error:
+                if len(some) == 1 or isinstance(error, Unavailable):
+                    our_fault.append(error)
+                raise
+
+        reasons = await isolating_faults(store, items, lambda _: not our_fault)
+        if our_fault:
+            raise our_fault[0]
+        return reasons
+
+    async def _store_alone(self, item: Item) -> str | None:
         """Returns why it is refused, if it is.
 
-        An unexpected error is the message's fault only if it keeps coming while a blank message would be stored.
+        An unexpected error is the item's fault only if it keeps coming while a blank message could be stored.
         """
         for _ in range(_POISON_TRIES):
-            drafts: list[PreparedMessage] = []
+            messages: list[PreparedMessage] = []
             try:
-                drafts = await self._drafts([arrival])
-                await self._queues.sends.send(drafts)
+                messages = await self._prepare([item])
+                await self._send([item], messages)
                 return None
             except (Unavailable, OSError):
                 raise
             except LeasebusError as refusal:
                 return refusal.detail
             except Exception as error:
-                if not drafts and isinstance(error, StatementFailed):  # in a mere read
+                if not messages and isinstance(error, StatementFailed):  # a read failed, which no item can cause
                     raise
                 failure = error
-            for failed in drafts:
+            for failed in messages:
                 await self._try_blank(failed)
         reason = f"It could not be stored ({type(failure).__name__}). The log says more."
-        await self._keep(arrival, reason)  # raises if the fault is at the commit, which a blank does not reach
+        # A blank message is rolled back, so only this write can show that the database fails every commit.
+        await self._keep(list(self._parts(self._refused(item), reason)))
         log.error("Transport %s could not store a message", self.monitor.name, exc_info=failure)
         return reason
 
@@ -100,44 +119,23 @@ class InboundRelay(Relay[Inbound, Inlet]):
         blank.routed = like.routed
         await self._queues.sends.rehearse(blank)
 
-    async def _drafts(self, arrivals: Sequence[Arrival]) -> list[PreparedMessage]:
-        config, spelling = self._config, self._link.spelling
-        drafts = await self._bus.prepare([(wire.envelope_of(a, spelling, config), config.queue, "") for a in arrivals])
-        # An echo is a duplicate only while its tombstone lasts. The mark holds whatever the retention.
-        for arrival, drafted in zip(arrivals, drafts, strict=True):
-            left = self._origins.get(arrival.headers.get(spelling.origin, b""))
-            if left in drafted.queues:
-                drafted.queues = tuple(queue for queue in drafted.queues if queue != left)
-        return drafts
-
-    async def _keep(self, arrival: Arrival, reason: str) -> None:
-        """Put a refused message in the queue for those, in parts if its body is over the limit."""
-        spelling, header = self._link.spelling, arrival.headers.get
-        identity = (header(key, b"") for key in (spelling.name, spelling.version, spelling.kind, spelling.metadata))
-        id = wire.digest(self.monitor.name.encode(), arrival.id, *identity, arrival.body)
-        context = {
-            "transport": self.monitor.name,
-            "reason": reason,
-            "id": wire.as_id(arrival.id),
-            "group": wire.as_id(arrival.group) if arrival.group else None,
-            "headers": {
-                _shown(key.encode(errors="replace")): _shown(value)
-                for key, value in islice(arrival.headers.items(), _KEPT_HEADERS)
-            },
-        }
-        size = min(self._queues.limits.payload_bytes, _REFUSED_LIMITS.payload_bytes)
-        starts = range(0, len(arrival.body) or 1, size)
-        for part, start in enumerate(starts, 1):
+    def _parts(self, refused: Refused, reason: str, offset: int = 0, size: int = 0) -> Iterator[PreparedMessage]:
+        """Messages for the refused queue. The body may be the piece at `offset` of one that has `size` bytes."""
+        step = self._part_bytes
+        context = {"transport": self.monitor.name, "reason": self.monitor.scrub(reason), **refused.context}
+        parts = len(range(0, size or len(refused.body) or 1, step))
+        for part, start in enumerate(range(0, len(refused.body) or 1, step), offset // step + 1):
             envelope = Envelope(
-                operation_id=f"{id}-{part}",
+                operation_id=f"{refused.id}-{part}",
                 name=REFUSED,
                 kind=Kind.EVENT,
-                payload_base64=arrival.body[start : start + size],
-                metadata=msgspec.Raw(msgspec.json.encode(context | {"part": part, "parts": len(starts)})),
+                payload_base64=refused.body[start : start + step],
+                metadata=msgspec.Raw(msgspec.json.encode(context | {"part": part, "parts": parts})),
             )
-            with suppress(OperationConflict):  # kept before, and redelivered with other headers
-                await self._queues.sends.send([prepare(envelope, (self._config.refused_queue,), _REFUSED_LIMITS)])
+            yield prepare(envelope, (self._config.refused_queue,), _REFUSED_LIMITS)
 
-
-def _shown(value: bytes) -> str:
-    return value[:_KEPT_HEADER_BYTES].decode(errors="backslashreplace")
+    async def _keep(self, parts: Sequence[PreparedMessage]) -> None:
+        for outcome in await isolating_faults(self._queues.sends.send, parts) if parts else ():
+            # A conflict means that it was kept before, with another reason or other headers.
+            if isinstance(outcome, Exception) and not isinstance(outcome, OperationConflict):
+                raise outcome

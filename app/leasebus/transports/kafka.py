@@ -16,8 +16,8 @@ from leasebus.model.errors import invalid
 
 from . import wire
 from .config import KafkaIn, KafkaOut
-from .links import CONFIRMED, Failed, Inlet, Link, Outage, Outlet, Verdict
-from .wire import Arrival
+from .connectors import CONFIRMED, Connector, Failed, Inlet, Outage, Outlet, PublishOutcome
+from .wire import BrokerMessage
 
 T = TypeVar("T")
 Client = TypeVar("Client", Producer, Consumer)
@@ -50,7 +50,7 @@ _library_log = logging.getLogger("leasebus.transports.librdkafka")
 _library_log.setLevel(logging.CRITICAL)
 
 
-class _KafkaLink(Link, Generic[Client]):
+class _KafkaConnector(Connector, Generic[Client]):
     def __init__(
         self,
         make: Callable[[dict[str, Any]], Client],
@@ -75,11 +75,11 @@ class _KafkaLink(Link, Generic[Client]):
         try:
             make(options).close()  # given no brokers, it checks the options and connects to nothing
         except (KafkaException, TypeError, ValueError) as error:
-            raise invalid(path, "options", f"is refused by the Kafka client: {_words(error)}") from None
+            raise invalid(path, "options", f"is refused by the Kafka client: {_describe(error)}") from None
         self._options = options | {"bootstrap.servers": config.brokers}
 
     def _on_error(self, error: KafkaError) -> None:
-        """The client mends most errors by itself."""
+        """The client recovers from most errors by itself."""
         self._fatal |= error.fatal()
         if error.fatal() or error.code() == KafkaError._ALL_BROKERS_DOWN:
             self._outage = Outage(f"{error.str()}. {self._last_error}".strip())
@@ -96,7 +96,7 @@ class _KafkaLink(Link, Generic[Client]):
             error = client.list_topics(self._topic, timeout=_PROBE_SECONDS).topics[self._topic].error
         except KafkaException as failure:
             serve_errors()  # they say why, such as a wrong password
-            raise Outage(f"{_words(failure)}. {self._last_error}".strip()) from None
+            raise Outage(f"{_describe(failure)}. {self._last_error}".strip()) from None
         if error:
             raise Outage(f"Topic {self._topic}: {error.str()}")
         serve_errors()
@@ -105,7 +105,11 @@ class _KafkaLink(Link, Generic[Client]):
         self._outage, self._last_error = None, ""
 
     def _blocking(self, call: Callable[[], T]) -> asyncio.Future[T]:
-        """One call at a time, since a cancelled one runs on; as a daemon, since it may wait for a dead broker."""
+        """Run a call on a thread.
+
+        The lock is needed because a cancelled call keeps running. The thread is a daemon because the call may wait
+        for a dead broker, which must not keep the process alive.
+        """
         future: Future[T] = Future()
 
         def run() -> None:
@@ -120,8 +124,8 @@ class _KafkaLink(Link, Generic[Client]):
         return asyncio.wrap_future(future)
 
 
-class KafkaOutlet(_KafkaLink[Producer], Outlet):
-    lanes = 3
+class KafkaOutlet(_KafkaConnector[Producer], Outlet):
+    concurrency = 3
     batch = 1000
 
     def __init__(self, config: KafkaOut, path: str) -> None:
@@ -135,7 +139,7 @@ class KafkaOutlet(_KafkaLink[Producer], Outlet):
             "enable.idempotence": True,
             "message.timeout.ms": round(config.timeout_seconds * 1000),
             "delivery.report.only.error": False,
-            # The lanes bound the buffer. A claim that did not fit in it would be sent in part, again and again.
+            # Larger than the claims in flight. One that did not fit would be sent in part, again and again.
             "queue.buffering.max.messages": 100_000,
             "queue.buffering.max.kbytes": 1024 * 1024,
         }
@@ -158,20 +162,20 @@ class KafkaOutlet(_KafkaLink[Producer], Outlet):
             await asyncio.sleep(_WATCH_SECONDS)
             self._client.poll(0)
             if self._outage:
-                self._client.purge(blocking=False)  # the lanes release their messages now, not at the timeout
+                self._client.purge(blocking=False)  # so that its messages are released now, not at the timeout
                 self._raise_outage()
 
-    async def publish(self, deliveries: Sequence[Delivery], origin: str) -> Sequence[Verdict]:
+    async def publish(self, deliveries: Sequence[Delivery], origin: str) -> Sequence[PublishOutcome]:
         assert self._client is not None
-        producer, verdicts = self._client, dict[int, Verdict]()
+        producer, outcomes = self._client, dict[int, PublishOutcome]()
 
         def report(index: int, error: KafkaError | None, _: Message | None = None) -> None:
             if error is None:
-                verdicts[index] = CONFIRMED
+                outcomes[index] = CONFIRMED
             elif error.code() in _MESSAGE_ERRORS:
-                verdicts[index] = Failed(f"Kafka refused the message: {error.str()}")
+                outcomes[index] = Failed(f"Kafka refused the message: {error.str()}")
             else:
-                verdicts[index] = Outage(f"Kafka did not confirm: {error.str()}")
+                outcomes[index] = Outage(f"Kafka did not confirm: {error.str()}")
 
         for index, delivery in enumerate(deliveries):
             headers: dict[str, Any] = _EVENTS.headers_of(delivery, origin)
@@ -181,16 +185,16 @@ class KafkaOutlet(_KafkaLink[Producer], Outlet):
             except KafkaException as error:
                 report(index, error.args[0])
         # Reports are served here rather than on a thread, which would wait for the GIL once for each.
-        while len(verdicts) < len(deliveries):
+        while len(outcomes) < len(deliveries):
             await asyncio.sleep(_REPORT_SECONDS)
             producer.poll(0)
-        return [verdicts[index] for index in range(len(deliveries))]
+        return [outcomes[index] for index in range(len(deliveries))]
 
 
-class KafkaInlet(_KafkaLink[Consumer], Inlet):
+class KafkaInlet(_KafkaConnector[Consumer], Inlet):
     """The consumer outlives an outage: a new one would wait for the old one's session to expire."""
 
-    spelling = _EVENTS.spelling
+    header_names = _EVENTS.header_names
 
     def __init__(self, config: KafkaIn, path: str) -> None:
         defaults = {
@@ -220,15 +224,15 @@ class KafkaInlet(_KafkaLink[Consumer], Inlet):
         if consumer is not None:
             await self._blocking(consumer.close)
 
-    async def receive(self) -> Sequence[Arrival]:
+    async def receive(self) -> Sequence[BrokerMessage]:
         assert self._client is not None
         while not self._fetched:
             self._raise_outage()
             await self._blocking(partial(self._fetch, self._client, _WATCH_SECONDS))
         messages, self._fetched = self._fetched[:_MAX_RECEIVED], self._fetched[_MAX_RECEIVED:]
-        arrivals = [self._arrival(message) for message in messages]
+        received = [self._broker_message(message) for message in messages]
         self._unacknowledged.update((message.partition(), message) for message in messages)
-        return arrivals
+        return received
 
     async def acknowledge(self) -> None:
         assert self._client is not None
@@ -246,7 +250,7 @@ class KafkaInlet(_KafkaLink[Consumer], Inlet):
                 self._fatal |= error.fatal() or error.code() == KafkaError._FATAL
                 self._outage = Outage(error.str())
 
-    def _arrival(self, message: Message) -> Arrival:
+    def _broker_message(self, message: Message) -> BrokerMessage:
         fault = None
         try:
             pairs: Any = message.headers() or ()
@@ -254,7 +258,7 @@ class KafkaInlet(_KafkaLink[Consumer], Inlet):
             pairs, fault = (), "Its headers cannot be read."
         headers = {name: value for name, value in pairs if value is not None}
         id = headers.get(_EVENTS.id) or f"{self._topic}:{message.partition()}:{message.offset()}".encode()
-        return Arrival(id, message.key(), headers, message.value() or b"", fault)
+        return BrokerMessage(id, message.key(), headers, message.value() or b"", fault)
 
 
 def _discard(producer: Producer) -> None:
@@ -263,5 +267,5 @@ def _discard(producer: Producer) -> None:
     producer.close()
 
 
-def _words(error: Exception) -> str:
+def _describe(error: Exception) -> str:
     return error.args[0].str() if isinstance(error, KafkaException) else str(error)

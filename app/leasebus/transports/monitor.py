@@ -1,4 +1,4 @@
-"""A transport's health, and the one place where its troubles are put into words."""
+"""A transport's health, and the wording of its errors."""
 
 import logging
 import time
@@ -39,22 +39,22 @@ class Monitor:
             self._outage = None
 
     def down(self, cause: BaseException | str) -> None:
-        self._outage = self._scrub(describe(cause))
+        self._outage = self.scrub(describe(cause))
         if self.state is not TransportState.DOWN:
             log.warning("Transport %s is down, and keeps trying: %r", self.name, self._outage)
             self._enter(TransportState.DOWN)
 
     def failed(self, reason: str, excerpt: str = "") -> str:
-        """Count a message that did not get across. Returns the reason as it may be stored with the message.
+        """Count a message that did not get across. Returns the reason to store with the message.
 
-        Only that has the `excerpt`, which an erase could not take out of a log.
+        The `excerpt` may quote the payload, so it is stored but never logged: an erase cannot reach a log.
         """
         self._failures += 1
         self.warn(reason)
-        return self._scrub(f"{reason.removesuffix('.')}: {excerpt}" if excerpt else reason)
+        return self.scrub(f"{reason.removesuffix('.')}: {excerpt}" if excerpt else reason)
 
     def warn(self, text: str) -> None:
-        self._failure = self._scrub(text)
+        self._failure = self.scrub(text)
         if time.monotonic() >= self._quiet_until:  # one broken endpoint fails every message alike
             self._quiet_until = time.monotonic() + _QUIET_SECONDS
             log.warning("Transport %s: %r", self.name, self._failure)
@@ -64,7 +64,7 @@ class Monitor:
             name=self.name,
             type=self._config.type,
             direction=self._config.direction,
-            queue=self._config.queue,
+            queue=getattr(self._config, "queue", None),
             remote=self._config.remote,
             state=self.state,
             state_seconds=round(time.monotonic() - self._since, 3),
@@ -76,7 +76,7 @@ class Monitor:
     def _enter(self, state: TransportState) -> None:
         self.state, self._since = state, time.monotonic()
 
-    def _scrub(self, text: str) -> str:
+    def scrub(self, text: str) -> str:
         # The other side may repeat what we sent it, as a 404 page repeats the path.
         for secret in self._secrets:
             text = text.replace(secret, "***")

@@ -14,7 +14,7 @@ from leasebus.model.states import Action
 
 from . import wire
 from .config import Outbound
-from .links import Confirmed, Failed, Outage, Outlet, Verdict
+from .connectors import Confirmed, Failed, Outage, Outlet, PublishOutcome
 from .monitor import describe
 from .relay import Interrupted, Relay, unless
 
@@ -24,24 +24,28 @@ _IDLE_SECONDS = 0.05
 
 
 class OutboundRelay(Relay[Outbound, Outlet]):
-    async def _work(self, secret: bytes) -> None:
-        origin = wire.origin_of(self._config.queue, secret)
+    def _connected(self, last_error: Exception | None) -> None:
+        if self._connector.probes or not isinstance(last_error, Outage):
+            self.monitor.up()
+
+    async def _work(self) -> None:
+        origin = wire.origin_of(self._config.queue, self._queues.secret)
         halt: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        watch = asyncio.create_task(unless(self._stopping, self._link.watch()))
-        lanes = [asyncio.create_task(self._lane(origin, halt)) for _ in range(self._link.lanes)]
-        ended, _ = await asyncio.wait([watch, *lanes], return_when=asyncio.FIRST_COMPLETED)
+        watch = asyncio.create_task(unless(self._stopping, self._connector.watch()))
+        publishers = [asyncio.create_task(self._publisher(origin, halt)) for _ in range(self._connector.concurrency)]
+        ended, _ = await asyncio.wait([watch, *publishers], return_when=asyncio.FIRST_COMPLETED)
         first = ended.pop()
         if (error := first.exception()) and not isinstance(error, Interrupted):
-            self.monitor.down(error)  # now, rather than once the other lanes have timed out
+            self.monitor.down(error)  # now, rather than once the other publishers have timed out
         halt.set_result(None)
         watch.cancel()
-        await asyncio.gather(watch, *lanes, return_exceptions=True)
+        await asyncio.gather(watch, *publishers, return_exceptions=True)
         first.result()
 
-    async def _lane(self, origin: str, halt: asyncio.Future[None]) -> None:
-        """Lanes cannot reorder a group, because a queue leases one message of a group at a time."""
+    async def _publisher(self, origin: str, halt: asyncio.Future[None]) -> None:
+        """Publishers cannot reorder a group, because a queue leases one message of a group at a time."""
         request = ClaimRequest(
-            max_messages=self._link.batch,
+            max_messages=self._connector.batch,
             lease_seconds=self._config.timeout_seconds + _SETTLE_SECONDS,
             wait_seconds=MAX_WAIT_SECONDS,
         )
@@ -50,32 +54,32 @@ class OutboundRelay(Relay[Outbound, Outlet]):
             if not deliveries:  # claims stop waiting as soon as the service begins to stop
                 await asyncio.wait([halt], timeout=_IDLE_SECONDS)
                 continue
-            verdicts = await self._publish(deliveries, origin)
-            settlements = list(map(self._settlement, deliveries, verdicts))
+            outcomes = await self._publish(deliveries, origin)
+            settlements = list(map(self._settlement, deliveries, outcomes))
             await self._persist(partial(self._queues.settlements.settle, settlements))
             self.monitor.relayed += sum(settlement.action is Action.ACK for settlement in settlements)
-            for verdict in verdicts:
-                if isinstance(verdict, Outage):
-                    raise verdict
+            for outcome in outcomes:
+                if isinstance(outcome, Outage):
+                    raise outcome
             if not halt.done():
                 self.monitor.up()
 
-    async def _publish(self, deliveries: Sequence[Delivery], origin: str) -> Sequence[Verdict]:
+    async def _publish(self, deliveries: Sequence[Delivery], origin: str) -> Sequence[PublishOutcome]:
         try:
-            return await unless(self._stopping, self._link.publish(deliveries, origin), _STOP_SECONDS)
+            return await unless(self._stopping, self._connector.publish(deliveries, origin), _STOP_SECONDS)
         except Exception as error:
             return [Outage(describe(error))] * len(deliveries)
 
-    def _settlement(self, delivery: Delivery, verdict: Verdict) -> Settlement:
+    def _settlement(self, delivery: Delivery, outcome: PublishOutcome) -> Settlement:
         lease = self._queues.settlements.open(delivery.receipt)
-        if isinstance(verdict, Confirmed):
-            return Settlement(lease, Action.ACK, self._result(delivery, verdict.answer) if verdict.answer else None)
-        if isinstance(verdict, Failed):
-            reason = self.monitor.failed(verdict.reason, verdict.excerpt)
+        if isinstance(outcome, Confirmed):
+            return Settlement(lease, Action.ACK, self._result(delivery, outcome.answer) if outcome.answer else None)
+        if isinstance(outcome, Failed):
+            reason = self.monitor.failed(outcome.reason, outcome.excerpt)
             retry = Settlement(lease, Action.RETRY, reason=reason.encode())
-            if verdict.delay_seconds:
+            if outcome.delay_seconds:
                 backoff = self._queues.catalog.settings[lease.queue_id].backoff(delivery.attempt)
-                retry.delay = max(backoff, times.from_seconds(verdict.delay_seconds))
+                retry.delay = max(backoff, times.from_seconds(outcome.delay_seconds))
             return retry
         return Settlement(lease, Action.RELEASE)
 

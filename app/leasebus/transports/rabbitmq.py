@@ -16,11 +16,11 @@ from leasebus.model.delivery import Delivery
 
 from . import amqp_decoding, wire
 from .config import RabbitIn, RabbitOut
-from .links import CONFIRMED, Failed, Inlet, Link, Outage, Outlet, Verdict
+from .connectors import CONFIRMED, Connector, Failed, Inlet, Outage, Outlet, PublishOutcome
 from .monitor import describe
-from .wire import Arrival, Spelling
+from .wire import BrokerMessage, HeaderNames
 
-_SPELLING = Spelling(
+_HEADERS = HeaderNames(
     "type", "content_type", "leasebus-version", "leasebus-kind", "leasebus-metadata", "leasebus-origin"
 )
 _GROUP = "leasebus-group"
@@ -29,12 +29,12 @@ _PROPERTIES = ("type", "content_type", "content_encoding", "correlation_id", "re
 _FRAME_ROOM_BYTES = 2048  # for everything in the header frame but the metadata
 _MAX_RECEIVED = 1000
 
-# They report each failed try, which our health does once, and at debug level they print whole frames.
+# These libraries log every failed try, which the transport's health reports once. At debug level they log payloads.
 for _library in ("aio_pika", "aiormq"):
     logging.getLogger(_library).setLevel(logging.CRITICAL)
 
 
-class _RabbitLink(Link):
+class _RabbitConnector(Connector):
     """One plain connection. aio-pika's robust one would reconnect behind the relay's back, with stale tags."""
 
     def __init__(self, url: str) -> None:
@@ -58,14 +58,14 @@ class _RabbitLink(Link):
         return cast(Channel, await self._connection.transport.connection.channel(on_return_raises=True))
 
 
-class RabbitOutlet(_RabbitLink, Outlet):
-    lanes = 3
+class RabbitOutlet(_RabbitConnector, Outlet):
+    concurrency = 3
     batch = 250
 
     def __init__(self, config: RabbitOut) -> None:
         super().__init__(config.url)
         self._config = config
-        self._idle: list[Channel] = []  # a channel for each lane, so that one's error spares the others
+        self._idle: list[Channel] = []  # each publisher has a channel, because an error closes it
 
     async def connect(self) -> None:
         await self._reconnect()
@@ -78,35 +78,37 @@ class RabbitOutlet(_RabbitLink, Outlet):
         assert self._connection and self._connection.transport
         await _closed(self._connection.transport.connection.closing)
 
-    async def publish(self, deliveries: Sequence[Delivery], origin: str) -> Sequence[Verdict]:
+    async def publish(self, deliveries: Sequence[Delivery], origin: str) -> Sequence[PublishOutcome]:
         seconds = self._config.timeout_seconds
-        verdicts: list[Verdict] = [Outage(f"RabbitMQ confirmed nothing for {seconds:g} seconds.")] * len(deliveries)
+        outcomes: list[PublishOutcome] = [Outage(f"RabbitMQ confirmed nothing for {seconds:g} seconds.")] * len(
+            deliveries
+        )
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 everything = range(len(deliveries))
                 # RabbitMQ answers a message that is too large, or a routing key that is forbidden, by closing
                 # the channel. Only sending them singly shows which message that was.
-                if await self._publish(deliveries, everything, origin, verdicts):
+                if await self._publish(deliveries, everything, origin, outcomes):
                     for index in everything:
-                        if isinstance(verdicts[index], Outage) and (
-                            objection := await self._publish(deliveries, [index], origin, verdicts)
+                        if isinstance(outcomes[index], Outage) and (
+                            objection := await self._publish(deliveries, [index], origin, outcomes)
                         ):
-                            verdicts[index] = Failed(f"RabbitMQ refused the message: {objection}")
-        return verdicts
+                            outcomes[index] = Failed(f"RabbitMQ refused the message: {objection}")
+        return outcomes
 
     async def _publish(
-        self, deliveries: Sequence[Delivery], indexes: Sequence[int], origin: str, verdicts: list[Verdict]
+        self, deliveries: Sequence[Delivery], indexes: Sequence[int], origin: str, outcomes: list[PublishOutcome]
     ) -> str | None:
-        """Fills in `verdicts`. Returns the broker's objection, if it closed the channel with one."""
+        """Fills in `outcomes`. Returns the broker's objection, if it closed the channel with one."""
         channel = self._idle.pop() if self._idle else await self._open_channel()
         objection = None
 
         async def publish(index: int) -> None:
             nonlocal objection
             try:
-                verdicts[index] = await self._publish_one(channel, deliveries[index], origin)
+                outcomes[index] = await self._publish_one(channel, deliveries[index], origin)
             except Exception as error:
-                verdicts[index] = Outage(describe(error))
+                outcomes[index] = Outage(describe(error))
                 if isinstance(error, ChannelPreconditionFailed | ChannelAccessRefused):
                     objection = describe(error)
 
@@ -115,18 +117,18 @@ class RabbitOutlet(_RabbitLink, Outlet):
             self._idle.append(channel)
         return objection
 
-    async def _publish_one(self, channel: Channel, delivery: Delivery, origin: str) -> Verdict:
+    async def _publish_one(self, channel: Channel, delivery: Delivery, origin: str) -> PublishOutcome:
         # Headers must fit in one frame, or the broker closes the whole connection.
         frame_bytes = channel.connection.connection_tune.frame_max
         if frame_bytes and len(delivery.metadata) + _FRAME_ROOM_BYTES > frame_bytes:
             return Failed(f"The metadata does not fit in RabbitMQ's frame_max of {frame_bytes:,} bytes.")
-        headers: dict[str, Any] = wire.headers_of(delivery, _SPELLING, origin)
+        headers: dict[str, Any] = wire.headers_of(delivery, _HEADERS, origin)
         if delivery.group:
             headers[_GROUP] = delivery.group
         properties = spec.Basic.Properties(
             message_id=delivery.operation_id,
-            message_type=headers.pop(_SPELLING.name),
-            content_type=headers.pop(_SPELLING.content_type),
+            message_type=headers.pop(_HEADERS.name),
+            content_type=headers.pop(_HEADERS.content_type),
             timestamp=delivery.sent_at,
             delivery_mode=_PERSISTENT,
             headers=headers,
@@ -148,8 +150,8 @@ class RabbitOutlet(_RabbitLink, Outlet):
         return CONFIRMED
 
 
-class RabbitInlet(_RabbitLink, Inlet):
-    spelling = _SPELLING
+class RabbitInlet(_RabbitConnector, Inlet):
+    header_names = _HEADERS
 
     _channel: Channel
     _inbox: asyncio.Queue[DeliveredMessage | Outage]
@@ -170,21 +172,21 @@ class RabbitInlet(_RabbitLink, Inlet):
         await channel.basic_qos(prefetch_count=self._config.prefetch)
         await channel.basic_consume(self._config.source, inbox.put)
 
-    async def receive(self) -> Sequence[Arrival]:
-        arrivals: list[Arrival] = []
-        while not arrivals or (len(arrivals) < _MAX_RECEIVED and not self._inbox.empty()):
+    async def receive(self) -> Sequence[BrokerMessage]:
+        received: list[BrokerMessage] = []
+        while not received or (len(received) < _MAX_RECEIVED and not self._inbox.empty()):
             message = await self._inbox.get()
             if isinstance(message, Outage):
                 raise message  # the broker delivers again what was not acknowledged
-            arrivals.append(_arrival(message))
+            received.append(_broker_message(message))
             self._last_tag = message.delivery_tag or 0
-        return arrivals
+        return received
 
     async def acknowledge(self) -> None:
         await self._channel.basic_ack(self._last_tag, multiple=True)
 
 
-def _arrival(message: DeliveredMessage) -> Arrival:
+def _broker_message(message: DeliveredMessage) -> BrokerMessage:
     properties = message.header.properties
     table = properties.headers or {}
     headers = {"routing_key": _as_bytes(message.routing_key or "")}
@@ -192,9 +194,9 @@ def _arrival(message: DeliveredMessage) -> Arrival:
         if value := getattr(properties, "message_type" if name == "type" else name):
             headers[name] = _as_bytes(value)
     for name, value in table.items():
-        if value is not None and name not in _SPELLING[:2]:  # a header called `type` is not the property
+        if value is not None and name not in _HEADERS[:2]:  # a header called `type` is not the property
             headers.setdefault(name, _as_bytes(value))
-    return Arrival(
+    return BrokerMessage(
         _as_bytes(properties.message_id or str(uuid4())),
         headers.get(_GROUP),
         headers,
@@ -217,4 +219,4 @@ async def _closed(closing: asyncio.Future[Any]) -> None:
 
 def _outage(closing: asyncio.Future[Any]) -> Outage:
     error = None if closing.cancelled() else closing.exception()
-    return Outage(f"The link to RabbitMQ was closed: {describe(error or 'no reason was given')}")
+    return Outage(f"The connection to RabbitMQ was closed: {describe(error or 'no reason was given')}")

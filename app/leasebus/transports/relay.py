@@ -8,17 +8,18 @@ from contextlib import suppress
 from typing import Any, Generic, TypeVar, cast
 
 from leasebus.model.errors import Unavailable
+from leasebus.model.transport import TransportHealth
 from leasebus.queues import Queues
 
 from .config import Inbound, Outbound
-from .links import Link, Outage
+from .connectors import Connector, Outage
 from .monitor import Monitor
 
 log = logging.getLogger("leasebus.transports")
 
 T = TypeVar("T")
-L = TypeVar("L", bound=Link)
-C = TypeVar("C", bound=Outbound | Inbound)
+Client = TypeVar("Client", bound=Connector)
+Config = TypeVar("Config", bound=Outbound | Inbound)
 
 _FIRST_REST_SECONDS = 0.1
 _LONGEST_REST_SECONDS = 5
@@ -52,11 +53,11 @@ def _rests() -> Iterator[float]:
         seconds = min(2 * seconds, _LONGEST_REST_SECONDS)
 
 
-class Relay(ABC, Generic[C, L]):
-    def __init__(self, name: str, config: C, link: L, queues: Queues) -> None:
+class Relay(ABC, Generic[Config, Client]):
+    def __init__(self, name: str, config: Config, connector: Client, queues: Queues) -> None:
         self.monitor = Monitor(name, config)
         self._config = config
-        self._link = link
+        self._connector = connector
         self._queues = queues
         self._stopping: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._task: asyncio.Task[None] | None = None
@@ -64,32 +65,37 @@ class Relay(ABC, Generic[C, L]):
     def start(self) -> None:
         self._task = asyncio.create_task(self._run())
 
+    def health(self) -> TransportHealth:
+        return self.monitor.health()
+
     async def stop(self) -> None:
-        """Signals rather than cancels: a transaction that has begun must be seen to its end."""
+        """The task is not cancelled, so that a write that has begun can finish."""
         self._stopping.set_result(None)
         if self._task:
             await self._task
         with suppress(Exception):  # a broker that does not answer must not hold up the exit
-            await asyncio.wait_for(self._link.close(), _CLOSE_SECONDS)
+            await asyncio.wait_for(self._connector.close(), _CLOSE_SECONDS)
 
     @abstractmethod
-    async def _work(self, secret: bytes) -> None:
-        """Move messages until the relay stops or the link breaks. `secret` makes the marks of origin."""
+    async def _work(self) -> None:
+        """Move messages until the relay stops or the connection breaks."""
+
+    def _connected(self, last_error: Exception | None) -> None:
+        self.monitor.up()
 
     async def _run(self) -> None:
-        rests, unreachable = _rests(), False
+        rests, last_error = _rests(), None
         while not self._stopping.done():
             relayed = self.monitor.relayed
             try:
                 await unless(self._stopping, self._connect())
-                if self._link.probes or not unreachable:
-                    self.monitor.up()
-                await self._work(self._queues.secret)
+                self._connected(last_error)
+                await self._work()
             except Interrupted:
                 return
             except Exception as error:  # each library has its own ways to say that it has lost its peer
                 self.monitor.down(error)
-                unreachable = isinstance(error, Outage)
+                last_error = error
             if self.monitor.relayed > relayed:
                 rests = _rests()
             await self._rest(next(rests))
@@ -97,7 +103,7 @@ class Relay(ABC, Generic[C, L]):
     async def _connect(self) -> None:
         try:
             async with asyncio.timeout(self._config.timeout_seconds):
-                await self._link.connect()
+                await self._connector.connect()
         except TimeoutError:
             raise Outage(f"No connection within {self._config.timeout_seconds:g} seconds.") from None
 

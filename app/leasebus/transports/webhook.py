@@ -16,7 +16,7 @@ from leasebus.model.limits import Limits
 
 from . import wire
 from .config import Webhook
-from .links import Confirmed, Failed, Outage, Outlet, Verdict
+from .connectors import Confirmed, Failed, Outage, Outlet, PublishOutcome
 from .monitor import describe
 
 _EVENTS = wire.CloudEvents("ce-")
@@ -30,7 +30,7 @@ class WebhookOutlet(Outlet):
     batch = 1  # so that a slow answer holds up no other message
 
     def __init__(self, config: Webhook, limits: Limits) -> None:
-        self.lanes = config.concurrency
+        self.concurrency = config.concurrency
         self._config = config
         self._keys = config.keys
         self._max_answer_bytes = limits.payload_bytes
@@ -51,7 +51,7 @@ class WebhookOutlet(Outlet):
     async def close(self) -> None:
         await self._client.aclose()
 
-    async def publish(self, deliveries: Sequence[Delivery], origin: str) -> Sequence[Verdict]:
+    async def publish(self, deliveries: Sequence[Delivery], origin: str) -> Sequence[PublishOutcome]:
         (delivery,) = deliveries
         try:
             async with asyncio.timeout(self._config.timeout_seconds):
@@ -63,7 +63,7 @@ class WebhookOutlet(Outlet):
         except httpx.HTTPError as error:
             return [Failed(f"The webhook broke off: {describe(error)}")]
 
-    async def _post(self, delivery: Delivery, origin: str) -> Verdict:
+    async def _post(self, delivery: Delivery, origin: str) -> PublishOutcome:
         body = wire.body_of(delivery)
         headers = {name: quote(value, _UNESCAPED) for name, value in _EVENTS.headers_of(delivery, origin).items()}
         headers |= self._signed(delivery.operation_id, body)

@@ -17,7 +17,7 @@ from leasebus.model.limits import MAX_ID_BYTES, MAX_INTEGER
 from leasebus.model.raw_json import as_json
 from leasebus.model.states import Kind
 
-from .config import Inbound
+from .config import BrokerIn
 
 JSON = "application/json"
 BINARY = "application/octet-stream"
@@ -25,7 +25,7 @@ BINARY = "application/octet-stream"
 _KINDS = {kind.encode(): kind for kind in Kind}
 
 
-class Spelling(NamedTuple):
+class HeaderNames(NamedTuple):
     """What a protocol calls each part of an envelope."""
 
     name: str
@@ -36,12 +36,12 @@ class Spelling(NamedTuple):
     origin: str
 
     @classmethod
-    def cloud_events(cls, prefix: str) -> "Spelling":
+    def cloud_events(cls, prefix: str) -> "HeaderNames":
         extensions = (f"{prefix}leasebus{field}" for field in ("version", "kind", "metadata", "origin"))
         return cls(f"{prefix}type", "content-type", *extensions)
 
 
-class Arrival(Struct, gc=False):
+class BrokerMessage(Struct, gc=False):
     """A message as a broker handed it over."""
 
     id: bytes
@@ -60,17 +60,17 @@ def body_of(delivery: Delivery) -> bytes:
     return (delivery.payload_base64 or b"") if delivery.payload is UNSET else bytes(delivery.payload)
 
 
-def headers_of(delivery: Delivery, spelling: Spelling, origin: str) -> dict[str, str]:
+def headers_of(delivery: Delivery, header_names: HeaderNames, origin: str) -> dict[str, str]:
     """What every protocol carries. The id and the group have a place of their own in each."""
     headers = {
-        spelling.name: delivery.name,
-        spelling.content_type: BINARY if delivery.payload is UNSET else JSON,
-        spelling.version: str(delivery.version),
-        spelling.kind: delivery.kind.value,
-        spelling.origin: origin,
+        header_names.name: delivery.name,
+        header_names.content_type: BINARY if delivery.payload is UNSET else JSON,
+        header_names.version: str(delivery.version),
+        header_names.kind: delivery.kind.value,
+        header_names.origin: origin,
     }
     if (metadata := bytes(delivery.metadata)) != b"{}":
-        headers[spelling.metadata] = metadata.decode()
+        headers[header_names.metadata] = metadata.decode()
     if delivery.traceparent:
         headers["traceparent"] = delivery.traceparent
     return headers
@@ -80,12 +80,12 @@ class CloudEvents:
     """Binary content mode, whose headers differ between HTTP and Kafka only in their prefix."""
 
     def __init__(self, prefix: str) -> None:
-        self.spelling = Spelling.cloud_events(prefix)
+        self.header_names = HeaderNames.cloud_events(prefix)
         self.id = f"{prefix}id"
         self._prefix = prefix
 
     def headers_of(self, delivery: Delivery, origin: str) -> dict[str, str]:
-        headers = headers_of(delivery, self.spelling, origin)
+        headers = headers_of(delivery, self.header_names, origin)
         headers |= _context(self._prefix, delivery.queue, delivery.sent_at)
         headers[self.id] = delivery.operation_id
         if delivery.group:
@@ -102,41 +102,41 @@ def _context(prefix: str, queue: str, sent_at: datetime) -> dict[str, str]:
     }
 
 
-def envelope_of(arrival: Arrival, spelling: Spelling, config: Inbound) -> Envelope:
+def envelope_of(message: BrokerMessage, header_names: HeaderNames, config: BrokerIn) -> Envelope:
     """The configuration supplies what the message does not say. Raises InvalidRequest with the reason."""
-    if arrival.fault:
-        raise InvalidRequest(arrival.fault)
-    header = arrival.headers.get
-    name = _text(given, spelling.name) if (given := header(spelling.name)) else config.name
+    if message.fault:
+        raise InvalidRequest(message.fault)
+    header = message.headers.get
+    name = _text(given, header_names.name) if (given := header(header_names.name)) else config.name
     if name is None:
-        raise invalid("", spelling.name, "is missing. Give the transport a `name` for such messages.")
-    kind = _KINDS.get(given) if (given := header(spelling.kind)) else config.kind
+        raise invalid("", header_names.name, "is missing. Give the transport a `name` for such messages.")
+    kind = _KINDS.get(given) if (given := header(header_names.kind)) else config.kind
     if kind is None:
-        raise invalid("", spelling.kind, f"must be one of {', '.join(Kind)}.")
+        raise invalid("", header_names.kind, f"must be one of {', '.join(Kind)}.")
     envelope = Envelope(
-        operation_id=as_id(arrival.id),
+        operation_id=as_id(message.id),
         name=name,
         kind=kind,
-        version=_version(given, spelling.version) if (given := header(spelling.version)) else config.version,
+        version=_version(given, header_names.version) if (given := header(header_names.version)) else config.version,
     )
-    if arrival.group and kind is not Kind.QUERY:
-        envelope.group = as_id(arrival.group)
+    if message.group and kind is not Kind.QUERY:
+        envelope.group = as_id(message.group)
     if (given := header("traceparent")) and valid_traceparent(traceparent := given.decode("latin-1")):
         envelope.traceparent = traceparent
 
-    if given := header(spelling.metadata):
-        envelope.metadata = _json(given, spelling.metadata)
+    if given := header(header_names.metadata):
+        envelope.metadata = _json(given, header_names.metadata)
     elif config.metadata_headers:
         copied = {key: _text(value, key) for key in config.metadata_headers if (value := header(key)) is not None}
         envelope.metadata = Raw(msgspec.json.encode(copied))
 
-    media = media_type(header(spelling.content_type, b"").decode("latin-1"))
+    media = media_type(header(header_names.content_type, b"").decode("latin-1"))
     if is_json(media):
-        envelope.payload = _json(arrival.body or b"null", "body")
-    elif media in ("", "text/plain") and (payload := as_json(arrival.body or b"null")) is not None:
+        envelope.payload = _json(message.body or b"null", "body")
+    elif media in ("", "text/plain") and (payload := as_json(message.body or b"null")) is not None:
         envelope.payload = payload  # what clients say when their user has said nothing
     else:
-        envelope.payload_base64 = arrival.body
+        envelope.payload_base64 = message.body
     return envelope
 
 

@@ -212,7 +212,11 @@ class SQLite(Database):
         return rows
 
 
-def create(url: URL, connections: int, timeout: float) -> Database:
+def path_of(url: URL) -> Path:
     if url.database in (None, "", ":memory:"):
         raise StartupError("SQLite in memory would lose what it accepted. Name a file: sqlite:///leasebus.db.")
-    return SQLite(Path(str(url.database)).expanduser().resolve(), timeout)
+    return Path(str(url.database)).expanduser().resolve()
+
+
+def create(url: URL, connections: int, timeout: float) -> Database:
+    return SQLite(path_of(url), timeout)

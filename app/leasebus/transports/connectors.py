@@ -1,13 +1,13 @@
-"""What the relays need of a broker or a URL."""
+"""A connector is a relay's client for the other side: an outlet publishes there, and an inlet receives from it."""
 
 import asyncio
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
-from typing import ClassVar, NamedTuple, TypeAlias
+from typing import ClassVar, NamedTuple, Protocol, TypeAlias
 
 from leasebus.model.delivery import Delivery
 
-from .wire import Arrival, Spelling
+from .wire import BrokerMessage, HeaderNames
 
 
 class Outage(Exception):
@@ -28,13 +28,11 @@ class Failed(NamedTuple):
     excerpt: str = ""  # of its answer, which may repeat the payload
 
 
-Verdict: TypeAlias = Confirmed | Failed | Outage
+PublishOutcome: TypeAlias = Confirmed | Failed | Outage
 CONFIRMED = Confirmed()
 
 
-class Link(ABC):
-    probes: ClassVar[bool] = True  # whether `connect` shows that the other side is there
-
+class Connector(Protocol):
     @abstractmethod
     async def connect(self) -> None:
         """Called at the start, and again after each outage."""
@@ -44,25 +42,26 @@ class Link(ABC):
         """Called once, whether or not `connect` has ever succeeded."""
 
 
-class Outlet(Link):
-    lanes: int  # how many calls of `publish` may run at once
+class Outlet(Connector):
+    probes: ClassVar[bool] = True  # whether `connect` shows that the other side is there
+    concurrency: int  # how many calls of `publish` may run at once
     batch: int  # the most deliveries in one
 
     @abstractmethod
-    async def publish(self, deliveries: Sequence[Delivery], origin: str) -> Sequence[Verdict]:
-        """A verdict for each, within the transport's timeout."""
+    async def publish(self, deliveries: Sequence[Delivery], origin: str) -> Sequence[PublishOutcome]:
+        """An outcome for each, within the transport's timeout."""
 
     async def watch(self) -> None:
-        """Raise when the link breaks, so that an idle transport's health is true as well."""
+        """Raise when the connection breaks, so that an idle transport's health is true as well."""
         await asyncio.Future()
 
 
-class Inlet(Link):
-    spelling: Spelling
+class Inlet(Connector):
+    header_names: HeaderNames
 
     @abstractmethod
-    async def receive(self) -> Sequence[Arrival]:
-        """Wait for messages, and return what has come. Raises when the link breaks."""
+    async def receive(self) -> Sequence[BrokerMessage]:
+        """Wait for messages, and return what has come. Raises when the connection breaks."""
 
     @abstractmethod
     async def acknowledge(self) -> None:

@@ -1,0 +1,48 @@
+"""Commands that make the outbox and inbox tables in an application's database."""
+
+from enum import StrEnum
+from typing import Annotated, cast
+
+import typer
+
+from leasebus.model.outbox import Dialect, create_tables
+
+app = typer.Typer(help="Make the outbox and inbox tables in an application's database.", no_args_is_help=True)
+
+
+class _Database(StrEnum):
+    POSTGRESQL = "postgresql"
+    MYSQL = "mysql"
+    MARIADB = "mariadb"
+    SQLITE = "sqlite"
+
+
+@app.command()
+def install(
+    url: Annotated[
+        str, typer.Argument(metavar="URL", envvar="LEASEBUS_OUTBOX_URL", help="The application's database.")
+    ],
+) -> None:
+    """Create the tables, unless they are there."""
+    import asyncio
+
+    from leasebus.store.connect import parse_url
+    from leasebus.store.outbox import outbox_at
+
+    async def run() -> None:
+        table = outbox_at(url, timeout=10)
+        try:
+            await table.connect()
+            await table.install(create_tables(cast(Dialect, parse_url(url).drivername)))
+        finally:
+            await table.close()
+
+    asyncio.run(run())
+    print("The tables leasebus_outbox and leasebus_inbox are ready.")
+
+
+@app.command()
+def sql(database: Annotated[_Database, typer.Argument(case_sensitive=False)]) -> None:
+    """Print the statements that create the tables, for the application's own migrations."""
+    for statement in create_tables(cast(Dialect, database.replace("mariadb", "mysql"))):
+        print(f"{statement};")

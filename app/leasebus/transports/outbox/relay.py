@@ -1,0 +1,122 @@
+"""Emptying an outbox: read rows, store them together with a checkpoint, and then delete them.
+
+Every instance runs this, and none locks a row that it reads. The checkpoint lets one of them store each batch.
+"""
+
+import asyncio
+import time
+from collections.abc import Sequence
+
+from leasebus.bus import Bus
+from leasebus.model.envelope import PreparedMessage
+from leasebus.model.limits import MAX_BATCH_ITEMS, MIB
+from leasebus.model.times import SECOND
+from leasebus.model.transport import TransportHealth
+from leasebus.queues import Queues
+from leasebus.queues.outbox import Checkpoint, OutboxRow, OutboxTable, Overtaken
+
+from .. import wire
+from ..config import Outbox
+from ..inbound import InboundRelay, Refused
+from ..monitor import describe
+from .polling import Poller
+from .rows import BatchReader, addressed, count_from_insert
+
+_GIVE_WAY_SECONDS = 0.5
+_RETRY_OVERSIZED_SECONDS = 5
+_PIECE_BYTES = 8 * MIB  # a server unpacks the whole row for each piece, so small pieces would take too long
+
+
+class OutboxRelay(InboundRelay[Outbox, OutboxTable, OutboxRow]):
+    def __init__(self, name: str, config: Outbox, table: OutboxTable, queues: Queues, bus: Bus) -> None:
+        super().__init__(name, config, table, queues, bus)
+        self._table = table
+        self._poller = Poller(table)
+        self._checkpoint = Checkpoint(queues, name, table)
+        self._oversized: dict[int, OutboxRow] = {}
+        self._backlog = 0
+        self._oldest = 0.0  # when the first row of the backlog was inserted, on the monotonic clock
+
+    def health(self) -> TransportHealth:
+        health = super().health()
+        health.backlog = self._backlog
+        health.oldest_seconds = round(time.monotonic() - self._oldest, 3) if self._backlog else 0
+        return health
+
+    def _connected(self, last_error: Exception | None) -> None:
+        """It is up only once the table has been read."""
+
+    async def _work(self) -> None:
+        refusing: asyncio.Task[None] | None = None
+        try:
+            self._poller.note(await self._checkpoint.load())
+            while not self._stopping.done():
+                await self._poll()
+                self.monitor.up()
+                if self._oversized and (refusing is None or refusing.done()):
+                    refusing = asyncio.create_task(self._refuse_oversized())
+        finally:
+            if refusing:
+                refusing.cancel()
+
+    async def _poll(self) -> None:
+        await self._checkpoint.delete_rows()
+        ids = [id for id in await self._poller.ids() if id not in self._checkpoint and id not in self._oversized]
+        if not ids:
+            self._backlog = 0
+            await self._rest(self._poller.interval)
+            return
+        try:
+            await self._take(ids)
+        except Overtaken:
+            # The instance that wrote last carries on, so instances do not read and check every row twice.
+            await self._rest(_GIVE_WAY_SECONDS)
+            self._poller.note(await self._checkpoint.load())
+
+    async def _take(self, ids: list[int]) -> None:
+        reader, backlog = BatchReader(self._table, self._queues.limits.body_bytes), len(ids)
+        while ids and not self._stopping.done():
+            rows = await reader.read(ids)
+            if rows:
+                self._backlog = backlog
+                self._oldest = time.monotonic() - max(0, rows[0].read_at - rows[0].inserted_at) / SECOND
+            self._oversized |= {row.id: row for row in rows if row.envelope is None}
+            if rows := [row for row in rows if row.envelope is not None]:
+                await self._accept(rows)
+                self._checkpoint.add(rows)
+                await self._checkpoint.delete_rows()
+
+    async def _prepare(self, items: Sequence[OutboxRow]) -> list[PreparedMessage]:
+        messages = await self._bus.prepare(map(addressed, items))
+        count_from_insert(items, messages)
+        return messages
+
+    async def _send(self, items: Sequence[OutboxRow], messages: Sequence[PreparedMessage]) -> None:
+        await self._checkpoint.store(items, messages)
+
+    def _refused(self, item: OutboxRow) -> Refused:
+        queue = None if item.queue is None else item.queue[:255].decode(errors="backslashreplace")
+        id = wire.digest(self.monitor.name.encode(), repr(item.key).encode())
+        return Refused(id, {"id": str(item.id), "queue": queue}, item.envelope or b"")
+
+    async def _refuse_oversized(self) -> None:
+        """Runs beside the relay's loop, so that other rows need not wait."""
+        for row in list(self._oversized.values()):
+            try:
+                await self._refuse_in_pieces(row)
+            except Exception as error:
+                self.monitor.warn(f"Row {row.id}, of {row.size:,} bytes, could not be moved: {describe(error)}")
+                await self._rest(_RETRY_OVERSIZED_SECONDS)
+            del self._oversized[row.id]
+
+    async def _refuse_in_pieces(self, row: OutboxRow) -> None:
+        reason = f"`envelope` is {row.size:,} bytes, and the limit is {self._queues.limits.body_bytes:,}."
+        step = self._part_bytes * min(_PIECE_BYTES // self._part_bytes, MAX_BATCH_ITEMS)
+        for offset in range(0, row.size, step):
+            piece = await self._table.read_part(row, offset, step)
+            if piece is None:  # another instance has moved it
+                return
+            await self._keep(list(self._parts(self._refused(row)._replace(body=piece), reason, offset, row.size)))
+        self.monitor.failed(reason)
+        while not await self._table.delete([row.key]):
+            await asyncio.sleep(self._poller.interval)

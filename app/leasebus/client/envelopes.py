@@ -1,6 +1,7 @@
 """Making envelopes from Python values, and reading values back."""
 
 import os
+import sys
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, TypedDict, Unpack
@@ -9,13 +10,19 @@ import msgspec
 import pydantic_core
 from msgspec import UNSET, Raw, UnsetType
 
-from leasebus.model.envelope import Envelope
+from leasebus.model import raw_json
+from leasebus.model.delivery import FollowUp
+from leasebus.model.envelope import Envelope, prepare
 from leasebus.model.errors import InvalidRequest
+from leasebus.model.limits import Limits
 from leasebus.model.states import Kind
 
 from .payloads import write_untyped
 
 _encoder = msgspec.json.Encoder()
+_follow_up = msgspec.json.Decoder(FollowUp)
+# An operator can raise these limits, so only the service can apply them.
+_ANY_SIZE = Limits(payload_bytes=sys.maxsize, metadata_bytes=sys.maxsize, depth=500)
 
 
 class SendOptions(TypedDict, total=False):
@@ -75,3 +82,10 @@ def encode(request: msgspec.Struct) -> bytes:
         raise InvalidRequest("A field holds half of a surrogate pair, which is not text.") from error
     except TypeError as error:
         raise InvalidRequest(f"A field has the wrong type: {error}.") from error
+
+
+def check(encoded: bytes) -> FollowUp:
+    """Read an envelope as the service will, for a send whose refusal would otherwise come after it has returned."""
+    follow_up = raw_json.decode(_follow_up, encoded)
+    prepare(follow_up, (), _ANY_SIZE)
+    return follow_up

@@ -38,22 +38,32 @@ class CommandBus(_KindBus):
     _kind = Kind.COMMAND
 
     @overload
-    async def dispatch(self, command: Returns[R], **options: Unpack[SendOptions]) -> Dispatched[R]: ...
+    async def dispatch(
+        self, command: Returns[R], *, connection: Any = None, **options: Unpack[SendOptions]
+    ) -> Dispatched[R]: ...
     @overload
-    async def dispatch(self, command: object, **options: Unpack[SendOptions]) -> Dispatched[Any]: ...
-    async def dispatch(self, command: object, **options: Unpack[SendOptions]) -> Dispatched[Any]:
-        """Send a command to its one handler, without waiting for it to run."""
+    async def dispatch(
+        self, command: object, *, connection: Any = None, **options: Unpack[SendOptions]
+    ) -> Dispatched[Any]: ...
+    async def dispatch(
+        self, command: object, *, connection: Any = None, **options: Unpack[SendOptions]
+    ) -> Dispatched[Any]:
+        """Send a command to its one handler, without waiting for it to run.
+
+        With `connection`, it is sent if and only if that connection's transaction commits.
+        """
         envelope = self.envelopes.create(command, **options)
-        return Dispatched(envelope.operation_id, declaration_of(type(command)), await self._messages.send(envelope))
+        ticket = await self._messages.send(envelope, connection)
+        return Dispatched(envelope.operation_id, declaration_of(type(command)), ticket)
 
 
 class EventBus(_KindBus):
     _kind = Kind.EVENT
 
-    async def publish(self, event: object, **options: Unpack[SendOptions]) -> str:
-        """Send an event to all who listen, and return its `operation_id`."""
+    async def publish(self, event: object, *, connection: Any = None, **options: Unpack[SendOptions]) -> str:
+        """Send an event to all who listen, and return its `operation_id`. `connection` is as for a command."""
         envelope = self.envelopes.create(event, **options)
-        await self._messages.send(envelope)
+        await self._messages.send(envelope, connection)
         return envelope.operation_id
 
 

@@ -2,18 +2,20 @@
 
 import time
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from msgspec import UNSET
 
 from leasebus.model.envelope import Envelope
 from leasebus.model.errors import Unavailable, invalid
 from leasebus.model.limits import MAX_WAIT_SECONDS
+from leasebus.model.outbox import REFUSED_QUEUE
 from leasebus.model.states import Cause, Kind, State
 
 from ..blocking import sleep
 from ..clients import AsyncClient
 from ..errors import MessageFailed
+from ..transactional import outbox
 from .handlers import Handlers
 from .in_process import Job
 
@@ -28,8 +30,10 @@ class MessageBus:
         self._handlers = handlers
         self.client = client
 
-    async def send(self, envelope: Envelope) -> Ticket:
+    async def send(self, envelope: Envelope, connection: Any = None) -> Ticket:
         """Hand a command or an event to the service, or to this process; from a handler, to its ack."""
+        if connection is not None:
+            return await self._write_to_outbox(envelope, connection)
         if self._handlers.defer(envelope):
             return _WithAck()
         if self.client is None:
@@ -50,6 +54,15 @@ class MessageBus:
         ticket = Job(self._handlers, envelope) if self.client is None else _OnService(self.client, envelope)
         return await ticket.result(timeout_seconds)
 
+    async def _write_to_outbox(self, envelope: Envelope, connection: Any) -> Ticket:
+        if self.client is None:
+            raise RuntimeError(
+                "`connection` needs a service to empty the outbox, and this bus runs in process. "
+                "Give it a URL, or in tests use the `leasebus` fixture."
+            )
+        await outbox.insert(connection, [envelope], envelope.kind or Kind.COMMAND)
+        return _InOutbox(self.client, envelope)
+
 
 class _WithAck:
     async def result(self, timeout_seconds: float) -> bytes:
@@ -57,6 +70,25 @@ class _WithAck:
             "A handler cannot wait for a command that it dispatched: the command goes out once the handler returns. "
             "Execute a query instead, or handle an event that the command publishes."
         )
+
+
+@dataclass
+class _InOutbox:
+    """Waits for the message to arrive before anything else: sending it again would not wait for the commit."""
+
+    client: AsyncClient
+    envelope: Envelope
+
+    async def result(self, timeout_seconds: float) -> bytes:
+        name, id, deadline = self.envelope.name, self.envelope.operation_id, time.monotonic() + timeout_seconds
+        while name not in (found.name for found in await self.client.find_messages(id)):
+            if time.monotonic() >= deadline:
+                raise TimeoutError(
+                    f"{name} {id} did not leave the outbox in {timeout_seconds:g} s. "
+                    f"Commit before waiting, and check the queue {REFUSED_QUEUE}."
+                )
+            await sleep(0.02)
+        return await _OnService(self.client, self.envelope).result(deadline - time.monotonic())
 
 
 @dataclass

@@ -21,11 +21,17 @@ class SyncDispatched(Generic[R]):
 
 class SyncCommandBus(Blocking[CommandBus]):
     @overload
-    def dispatch(self, command: Returns[R], **options: Unpack[SendOptions]) -> SyncDispatched[R]: ...
+    def dispatch(
+        self, command: Returns[R], *, connection: Any = None, **options: Unpack[SendOptions]
+    ) -> SyncDispatched[R]: ...
     @overload
-    def dispatch(self, command: object, **options: Unpack[SendOptions]) -> SyncDispatched[Any]: ...
-    def dispatch(self, command: object, **options: Unpack[SendOptions]) -> SyncDispatched[Any]:
-        return SyncDispatched(run(lambda: self._twin.dispatch(command, **options)))
+    def dispatch(
+        self, command: object, *, connection: Any = None, **options: Unpack[SendOptions]
+    ) -> SyncDispatched[Any]: ...
+    def dispatch(
+        self, command: object, *, connection: Any = None, **options: Unpack[SendOptions]
+    ) -> SyncDispatched[Any]:
+        return SyncDispatched(run(lambda: self._twin.dispatch(command, connection=connection, **options)))
 
 
 class SyncEventBus(Blocking[EventBus]):

@@ -6,15 +6,18 @@ from typing import Any
 
 from leasebus.model.dispatch import QUERY_WAIT_SECONDS, Dispatched, DispatchedBatch
 from leasebus.model.envelope import Envelope, EnvelopeBatch, Template
+from leasebus.model.errors import invalid
 from leasebus.model.message_type import MessageType, MessageTypeList, MessageTypeRequest
 from leasebus.model.route import Explanation, Route, RouteList, RouteRequest
 from leasebus.model.schedule import Schedule, ScheduleList, ScheduleRequest
+from leasebus.model.states import Kind
 
 from ..batching import Item
 from ..envelopes import encode
 from ..http import segment
 from ..session import Connected, Session
 from ..tracing import current_traceparent, traced
+from ..transactional import outbox
 
 
 async def _post(session: Session, path: str, items: Sequence[Item]) -> list[Dispatched]:
@@ -23,27 +26,47 @@ async def _post(session: Session, path: str, items: Sequence[Item]) -> list[Disp
     return (await session.post_items(DispatchedBatch, f"{path}/batch", "messages", items)).results
 
 
+async def _write(connection: Any, envelopes: Iterable[Envelope], kind: Kind) -> list[Dispatched]:
+    return [Dispatched(id, duplicate=False, queues=[]) for id in await outbox.insert(connection, envelopes, kind)]
+
+
 def _path(collection: str, name: str) -> str:
     return f"/{collection}/{segment(name, 'name')}"
 
 
 class BusCalls(Connected):
-    async def dispatch(self, envelope: Envelope, *, wait_seconds: float | None = None) -> Dispatched:
-        """Send a command. The answer has a `state` only if a wait saw it finish; a repeat can wait again."""
+    async def dispatch(
+        self, envelope: Envelope, *, wait_seconds: float | None = None, connection: Any = None
+    ) -> Dispatched:
+        """Send a command. The answer has a `state` only if a wait saw it finish; a repeat can wait again.
+
+        With `connection`, here and in the calls below, the message is written to the outbox in that connection's
+        transaction. It is routed once that commits, so `queues` is empty.
+        """
+        if connection is not None:
+            if wait_seconds:
+                raise invalid("", "wait_seconds", "cannot go with `connection`: nothing runs before you commit.")
+            return (await _write(connection, [envelope], Kind.COMMAND))[0]
         if wait_seconds:
             return await self._wait("/commands", envelope, wait_seconds)
         return await self._share("/commands", envelope)
 
-    async def dispatch_batch(self, envelopes: Iterable[Envelope]) -> list[Dispatched]:
+    async def dispatch_batch(self, envelopes: Iterable[Envelope], *, connection: Any = None) -> list[Dispatched]:
         """Send up to 1,000 commands in order, all or none."""
+        if connection is not None:
+            return await _write(connection, envelopes, Kind.COMMAND)
         return await self._batch("/commands/batch", envelopes)
 
-    async def publish(self, envelope: Envelope) -> Dispatched:
+    async def publish(self, envelope: Envelope, *, connection: Any = None) -> Dispatched:
         """Send an event to the queue of every route that matches."""
+        if connection is not None:
+            return (await _write(connection, [envelope], Kind.EVENT))[0]
         return await self._share("/events", envelope)
 
-    async def publish_batch(self, envelopes: Iterable[Envelope]) -> list[Dispatched]:
+    async def publish_batch(self, envelopes: Iterable[Envelope], *, connection: Any = None) -> list[Dispatched]:
         """Send up to 1,000 events in order, all or none."""
+        if connection is not None:
+            return await _write(connection, envelopes, Kind.EVENT)
         return await self._batch("/events/batch", envelopes)
 
     async def query(self, envelope: Envelope, *, wait_seconds: float | None = None) -> Dispatched:

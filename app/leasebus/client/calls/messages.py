@@ -19,6 +19,7 @@ from ..envelopes import encode, new_id, to_json
 from ..errors import coded
 from ..session import Connected, Session
 from ..tracing import current_traceparent, traced
+from ..transactional import outbox
 
 _PLACE_IN_BATCH = re.compile(r"items\[\d+\]\.")  # of a request that the caller never saw
 
@@ -60,13 +61,22 @@ def _reportable(reason: str | None) -> str | None:
 
 
 class MessageCalls(Connected):
-    async def send(self, queue: str, envelope: Envelope) -> Sent:
-        """Store a message. Concurrent sends share a request, and a refusal fails only its own caller."""
+    async def send(self, queue: str, envelope: Envelope, *, connection: Any = None) -> Sent:
+        """Store a message. Concurrent sends share a request, and a refusal fails only its own caller.
+
+        With `connection`, it is written to the outbox in that connection's transaction, and exists once that commits.
+        The service is not asked, so `duplicate` is false.
+        """
+        if connection is not None:
+            await outbox.insert(connection, [envelope], queue)
+            return Sent(queue, envelope.operation_id, duplicate=False)
         envelope = traced(envelope)
         return await self._session.share(_post_sends, queue, encode(envelope), envelope.traceparent)
 
-    async def send_batch(self, queue: str, envelopes: Iterable[Envelope]) -> list[SentItem]:
-        """Store up to 1,000 messages in order, all or none."""
+    async def send_batch(self, queue: str, envelopes: Iterable[Envelope], *, connection: Any = None) -> list[SentItem]:
+        """Store up to 1,000 messages in order, all or none. `connection` is as for `send`."""
+        if connection is not None:
+            return [SentItem(id, duplicate=False) for id in await outbox.insert(connection, envelopes, queue)]
         body = encode(EnvelopeBatch(messages=list(envelopes)))
         path = f"{queue_path(queue)}/messages/batch"
         return (await self._session.call(SentBatch, "POST", path, body, traceparent=current_traceparent())).results

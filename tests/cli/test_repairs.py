@@ -45,6 +45,70 @@ async def test_the_preview_counts_only_what_would_change(queue):
     assert await leasebus_json("cancel", "orders", "--id", "leased", "--id", "ready", "--dry-run") == {"count": 1}
 
 
+@pytest.mark.parametrize(
+    ("arguments", "explanation"),
+    [
+        (["cancel", "--id", "leased", "--yes"], "The message leased is leased to a worker until 2"),
+        (["cancel", "--id", "leased"], "The message leased is leased to a worker until 2"),
+        (["cancel", "--id", "done", "--yes"], "The message done is already completed."),
+        (["cancel", "--id", "waiting", "--name", "other"], "The message waiting is ready, and does not match"),
+        (["redrive", "--id", "leased"], "The message leased is leased, and only a failed message can be redriven."),
+        (["erase", "--id", "erased", "--yes"], "The message erased is already erased."),
+        (["erase", "--id", "mistyped"], "The message mistyped is not in orders."),
+    ],
+)
+async def test_a_message_that_is_named_and_spared_is_explained(queue, arguments, explanation):
+    await queue.ack(await queue.deliver("done"))
+    await queue.deliver("leased")
+    await queue.send("erased")
+    await queue.repair("erase", operation_ids=["erased"])
+    await queue.send("waiting")
+
+    assert (await leasebus(*arguments, "orders", status=1)).stderr.count(explanation) == 1
+
+
+async def test_those_spared_are_explained_when_others_are_changed(queue):
+    await queue.deliver("a")
+    await queue.send("b")
+
+    done = await leasebus("cancel", "orders", "--id", "a", "--id", "b", "--yes")
+
+    assert done.stdout == "Cancelled 1 message.\n"
+    assert "a is leased" in done.stderr and "message b" not in done.stderr
+
+
+@pytest.mark.settings(admin_key="an-admin-key-for-the-test")
+async def test_a_key_that_may_only_manage_can_repair_by_id(queue, http):
+    await queue.send("a")
+    made = await http.post("/keys", json={"name": "fixer", "grants": [{"actions": ["manage"], "queues": ["*"]}]})
+
+    await leasebus("cancel", "orders", "--id", "a", "--yes", env={"LEASEBUS_API_KEY": made.json()["key"]})
+
+    assert await queue.state("a") == "cancelled"
+
+
+@pytest.mark.parametrize("verb", ["cancel", "erase"])
+async def test_the_preview_and_the_answer_name_the_groups_that_move_on(queue, verb):
+    for group in "order-7", "order-8":
+        await queue.reject(await queue.deliver(group=group))
+    await queue.send("ship", group="order-7")
+    command = verb, "orders", "--state", "failed"
+
+    assert await leasebus_json(*command, "--dry-run") == {"count": 2, "unblocked_groups": ["order-7"]}
+    assert await leasebus_json("redrive", *command[1:], "--dry-run") == {"count": 2}
+    done = await leasebus(*command, input="y\n")
+
+    assert "1 group would move on to the next message: order-7. [y/N]" in done.stderr
+    assert "2 messages. 1 group moved on to the next message: order-7.\n" in done.stdout
+
+
+async def test_pausing_or_resuming_a_mistyped_queue_fails(queue):
+    await queue.send()
+
+    for verb in "pause", "resume":
+        assert "[not_found]" in (await leasebus(verb, "ordres", status=1)).stderr
+
+
 async def test_what_arrives_or_moves_on_while_the_user_reads_is_spared(queue):
     await queue.send("claimed")
     await queue.send("shown")

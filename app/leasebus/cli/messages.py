@@ -1,6 +1,7 @@
 """Commands that look at messages, and repair them."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from leasebus.model.errors import Forbidden
 from leasebus.model.limits import MAX_BATCH_ITEMS
 from leasebus.model.states import FINISHED, Cause, State
 
@@ -56,21 +58,28 @@ class Selection:
 class _Repair:
     verb: str
     done: str
-    applies: Callable[["Message"], bool]
-    warning: str | None = None  # with one, the user is asked first
+    objection: Callable[["Message"], str | None]  # why it would leave this message as it is
+    warning: str | None = None  # with one, the user is asked first, and a group's head lets the next go
 
 
-_REDRIVE = _Repair("redrive", "Redrove", lambda message: message.state is State.FAILED)
-_CANCEL = _Repair(
-    "cancel",
-    "Cancelled",
-    lambda message: message.state not in (State.LEASED, State.COMPLETED, State.CANCELLED),
-    "They will never be delivered.",
-)
+def _unless_failed(message: "Message") -> str | None:
+    return None if message.state is State.FAILED else f"is {message.state}, and only a failed message can be redriven"
+
+
+def _unless_cancellable(message: "Message") -> str | None:
+    if message.state is State.LEASED:
+        return (
+            f"is leased to a worker until {terminal.shown(message.lease_expires_at)}, and cannot be cancelled meanwhile"
+        )
+    return f"is already {message.state}" if message.state in (State.COMPLETED, State.CANCELLED) else None
+
+
+_REDRIVE = _Repair("redrive", "Redrove", _unless_failed)
+_CANCEL = _Repair("cancel", "Cancelled", _unless_cancellable, "They will never be delivered.")
 _ERASE = _Repair(
     "erase",
     "Erased",
-    lambda message: not message.erased,
+    lambda message: "is already erased" if message.erased else None,
     "Their contents are lost for good, and none will be delivered.",
 )
 
@@ -144,38 +153,85 @@ def _run(repair: _Repair, queue: str, selection: Selection, remote: Remote, *, d
     if not selection.operation_ids and selection.state is None:
         raise typer.BadParameter(f"Give --id or --state: to {repair.verb} everything is never the default.")
     with remote.connect() as client:
+        objections = _warn_of_spared(repair, client, queue, selection)
         selectors: list[dict[str, Any]] = [vars(selection)]
         if dry_run or ask:
-            ids = _preview(repair, selection.pages(client, queue), err=remote.json or not dry_run)
+            ids, groups = _preview(repair, selection.pages(client, queue), err=remote.json or not dry_run)
+            moving_on = _moving_on(groups, "would move")
             if dry_run:
-                remote.answer({"count": len(ids)}, f"Would {repair.verb} {counted(len(ids), 'message')}.")
+                summary = f"Would {repair.verb} {counted(len(ids), 'message')}.{moving_on}"
+                remote.answer(_document(len(ids), groups), summary)
                 return
             if ids:
-                terminal.confirm(f"{repair.verb.title()} {counted(len(ids), 'message')} in {queue}? {repair.warning}")
+                what = f"{counted(len(ids), 'message')} in {queue}"
+                terminal.confirm(f"{repair.verb.title()} {what}? {repair.warning}{moving_on}")
             # By id, so that a message which arrived while the user was reading is spared.
             starts = range(0, len(ids), MAX_BATCH_ITEMS)
             selectors = [vars(selection) | {"operation_ids": ids[at : at + MAX_BATCH_ITEMS]} for at in starts]
-        act: Callable[..., Repaired] = getattr(client, repair.verb)
-        count = terminal.to_the_end(repair.verb.title(), *(partial(act, queue, **each) for each in selectors))
-    remote.answer({"count": count}, f"{repair.done} {counted(count, 'message')}.")
-    if not count and selection.operation_ids:
-        terminal.fail(f"No message with such an id is there to {repair.verb}.")
+        unblocked: list[str] = []
+
+        def act(selector: dict[str, Any]) -> "Repaired":
+            repaired: Repaired = getattr(client, repair.verb)(queue, **selector)
+            unblocked.extend(repaired.unblocked_groups or ())
+            return repaired
+
+        count = terminal.to_the_end(repair.verb.title(), *(partial(act, each) for each in selectors))
+        summary = f"{repair.done} {counted(count, 'message')}.{_moving_on(unblocked, 'moved')}"
+        remote.answer(_document(count, unblocked), summary)
+        if not count and selection.operation_ids:
+            if not objections:  # then they have changed state since we looked
+                _warn_of_spared(repair, client, queue, selection)
+            terminal.fail(f"None of these ids names a message that is in a state to {repair.verb}.")
 
 
-def _preview(repair: _Repair, pages: Iterator[list["Message"]], *, err: bool) -> list[str]:
-    """Show the first few of the messages that a repair would change, and return the ids of all."""
+def _warn_of_spared(repair: _Repair, client: "Client", queue: str, selection: Selection) -> int:
+    """Say why the repair would not change a message that was named by its id. Returns how many there are."""
+    if not selection.operation_ids:
+        return 0
+    by_id = Selection(selection.operation_ids)
+    objections: dict[str, str | None] = dict.fromkeys(selection.operation_ids, f"is not in {queue}")
+    with suppress(Forbidden):  # a key that may manage a queue need not be allowed to read it
+        for message in chain.from_iterable(by_id.pages(client, queue)):
+            mismatch = f"is {message.state}, and does not match the other options" if selection != by_id else None
+            objections[message.operation_id] = repair.objection(message) or mismatch
+        if selection != by_id:
+            for message in chain.from_iterable(selection.pages(client, queue)):
+                objections[message.operation_id] = repair.objection(message)
+        warnings = [f"The message {id} {objection}." for id, objection in objections.items() if objection]
+        for warning in warnings:
+            terminal.warn(warning)
+        return len(warnings)
+    return 0
+
+
+def _preview(repair: _Repair, pages: Iterator[list["Message"]], *, err: bool) -> tuple[list[str], list[str]]:
+    """Show the first few of the messages that a repair would change. Returns all their ids, and the groups it frees."""
     ids: dict[str, None] = {}  # a message that moves can be listed twice
+    groups: dict[str, None] = {}
     rows: list[Sequence[object]] = []
     with terminal.progress("Looking") as advance:
         for page in pages:
-            chosen = list(filter(repair.applies, page))
+            chosen = [message for message in page if not repair.objection(message)]
             rows += map(_row, chosen[: _PREVIEWED - len(rows)])
             ids.update((message.operation_id, None) for message in chosen)
+            if repair.warning:
+                groups.update((message.group, None) for message in chosen if message.group and message.holds_group)
             advance(len(page), counted(len(ids), "message"))
     _table(rows, err=err)
     if len(ids) > len(rows):
         typer.echo(f"and {len(ids) - len(rows):,} more", err=err)
-    return list(ids)
+    return list(ids), list(groups)
+
+
+def _moving_on(groups: Sequence[str], verb: str) -> str:
+    if not groups:
+        return ""
+    more = f" and {len(groups) - _PREVIEWED:,} more" if len(groups) > _PREVIEWED else ""
+    return f" {counted(len(groups), 'group')} {verb} on to the next message: {', '.join(groups[:_PREVIEWED])}{more}."
+
+
+def _document(count: int, groups: list[str]) -> dict[str, object]:
+    return {"count": count, "unblocked_groups": groups} if groups else {"count": count}
 
 
 def _row(message: "Message") -> Sequence[object]:

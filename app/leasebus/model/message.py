@@ -9,6 +9,13 @@ from .fields import Answer, Request, doc
 from .limits import MAX_BATCH_ITEMS
 from .states import AttemptCause, Cause, Kind, State
 
+_HoldsGroup = Annotated[
+    bool, doc("Set on a group's head while others wait behind it. Cancelling or erasing it lets the next go.")
+]
+_UnblockedGroups = Annotated[
+    list[fields.Group], doc("The groups whose head was cancelled or erased, and whose next message now goes ahead.")
+]
+
 
 class Failure(Answer):
     """Why a message failed."""
@@ -41,6 +48,7 @@ class Message(Answer, kw_only=True):
     metadata: fields.Metadata
     priority: fields.Priority
     group: fields.Group | None = None
+    holds_group: _HoldsGroup | None = None
     ttl_seconds: float | None = None
     max_attempts: fields.MaxAttempts | None = None
     traceparent: fields.Traceparent | None = None
@@ -80,3 +88,4 @@ class Repaired(Answer):
 
     count: int
     more: bool
+    unblocked_groups: _UnblockedGroups | None = None

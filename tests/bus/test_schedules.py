@@ -10,7 +10,7 @@ from leasebus.model.times import SECOND, from_datetime
 from tests.bus.api import type_path
 from tests.support.api import Queue, answer, client, ids, invalid, problem
 from tests.support.service import Clock, start
-from tests.support.waiting import soon
+from tests.support.waiting import soon, until
 
 HOUR = 3600
 HOURLY = {"cron": "0 * * * *", "queue": "orders", "message": {"name": "pets.feed"}}
@@ -88,6 +88,53 @@ async def test_downtime_yields_the_latest_missed_tick_even_if_the_schedule_is_de
         await put(http, message={"name": "pets.feed", "version": 2})
         await service.bus.schedules.run_once()
         assert ids(await Queue(http).claim(100)) == ["schedule:feed:2140-06-09T15:00:00Z"]
+
+
+async def test_a_crowd_of_schedules_due_together_costs_none_a_tick(service, http, queue, advance):
+    crowd = 100
+    for number in range(crowd):
+        answer(await http.put(f"/schedules/{number}", json=HOURLY | {"queue": "crowd"}))
+    await put(http, cron="* * * * * *")
+    await set_clock("2040-06-01T08:59:58Z", service)
+    await advance(0)
+    commits = []
+    service.queues.writer.listeners.append(commits.append)
+
+    await advance(2)  # as if the crowd had kept the service busy for that long
+
+    assert await Queue(http, "crowd").counts() == {"ready": crowd}
+    assert len(commits) < crowd / 4
+    times = [id[-9:-1] for id in ids(await queue.claim(100))]
+    assert times[times.index("09:00:00") - 1 :][:2] == ["08:59:59", "09:00:00"]
+
+
+@on_sqlite
+async def test_a_slow_check_of_one_schedules_message_costs_no_other_a_tick(bus, http, queue):
+    slow = {"name": "slow", "payload": [10**30 + number for number in range(30_000)]}
+    answer(await http.put("/schedules/slow", json={"cron": "* * * * * *", "queue": "slow", "message": slow}))
+    await bus.register("slow", schema={"uniqueItems": True})
+    await put(http, cron="* * * * * *")
+
+    async def three_ticks():
+        messages = await queue.messages() if (await http.get(queue.path)).is_success else []
+        return len(messages) >= 3 and [datetime.fromisoformat(id[-20:]).timestamp() for id in ids(messages)]
+
+    first, second, third, *_ = await until(three_ticks)
+    assert (second - first, third - second) == (1, 1)
+
+
+@on_sqlite
+async def test_ticks_that_were_refused_are_not_all_sent_once_they_would_pass(service, bus, http, queue, advance):
+    await put(http, cron="* 0 9 * * *")
+    await bus.register("pets.feed", kind="event")
+    await set_clock("2040-06-01T09:00:00Z", service)
+    for seconds in 0, 2, 2, 2:
+        await advance(seconds)
+
+    await http.delete(type_path("pets.feed"))
+    await advance(0)
+
+    assert min(ids(await queue.claim(100))) >= "schedule:feed:2040-06-01T09:00:06Z"
 
 
 @on_sqlite

@@ -5,9 +5,10 @@ import asyncio
 import pytest
 
 from leasebus.store.tables import metadata
-from tests.support.api import Queue, answer, client, envelope, ids, invalid
+from tests.support.api import Queue, answer, client, envelope, ids, invalid, problem
 from tests.support.service import Clock, start
 from tests.support.sql import execute
+from tests.support.waiting import until
 
 REPAIRS = ["redrive", "cancel", "erase"]
 
@@ -100,6 +101,87 @@ async def test_cancelling_by_state_does_not_chase_a_group_as_it_moves_on(queue):
     assert await queue.counts() == {"cancelled": 1, "ready": 1, "blocked": 3}
 
 
+@pytest.mark.parametrize("repair", ["cancel", "erase"])
+async def test_the_preview_and_the_answer_say_which_groups_move_on(queue, repair):
+    for group in "held", "alone", "emptied", "spared":
+        await queue.reject(await queue.deliver(f"{group}-1", group=group))
+    for group in "held", "emptied", "spared":
+        await queue.send_batch(envelope(f"{group}-{number}", group=group) for number in (2, 3))
+    holding = [message["operation_id"] for message in await queue.messages() if message.get("holds_group")]
+    assert holding == ["held-1", "emptied-1", "spared-1"]
+    assert (await queue.message("held-1"))["holds_group"]
+
+    chosen = ["held-1", "alone-1", "emptied-1", "emptied-2", "emptied-3", "spared-2"]
+    repaired = answer(await queue.post(repair, operation_ids=chosen))
+
+    assert repaired == {"count": 6, "more": False, "unblocked_groups": ["held"]}
+    assert ids(await queue.claim(10)) == ["held-2"]
+    assert answer(await queue.post("redrive", state="failed")) == {"count": 1, "more": False}
+
+
+async def test_pausing_or_resuming_a_queue_that_does_not_exist_is_refused(queue, http):
+    await queue.configure()
+    deleted = Queue(http, "deleted")
+    await deleted.configure()
+    answer(await http.delete(deleted.path))
+
+    for missing in Queue(http, "Orders"), deleted:
+        for verb in "pause", "resume":
+            problem(await missing.post(verb), 404, "not_found")
+
+    assert [each["name"] for each in answer(await http.get("/queues"))["queues"]] == ["orders"]
+
+
+@pytest.fixture
+def ten_at_a_time(monkeypatch):
+    """A repair looks at ten messages in each call."""
+    monkeypatch.setattr("leasebus.queues.repairs.SCAN_ROWS", 10)
+    monkeypatch.setattr("leasebus.queues.repairs._SELECT_UNTIL", 0)
+
+
+async def begin_deleting(queue):
+    await queue.fill(35)
+    assert answer(await queue.http.delete(queue.path, params={"force": True})) == {"count": 10, "more": True}
+
+
+async def test_a_forced_delete_that_is_not_repeated_finishes_by_itself_after_a_restart(database_url, ten_at_a_time):
+    async with start(database_url) as service, client(service.url) as http:
+        await begin_deleting(Queue(http))
+
+    async with start(database_url) as service, client(service.url) as http:
+        Clock(service).advance(10)
+
+        async def deleted():
+            return (await http.get("/queues/orders")).status_code == 404
+
+        await until(deleted)
+        await Queue(http).deliver()
+
+
+async def test_an_abandoned_delete_spares_what_was_sent_after_it(queue, service, clock, ten_at_a_time):
+    await begin_deleting(queue)
+    clock.advance(1)
+    later = await queue.fill(25)
+    await service.queues.repairs.finish_deletes()
+    assert await queue.counts() == {"ready": 50}  # its caller may yet repeat it
+
+    clock.advance(10)
+    await service.queues.repairs.finish_deletes()
+
+    assert ids(await queue.claim(100)) == later
+
+
+@pytest.mark.databases("sqlite")
+async def test_resuming_a_queue_stops_its_delete(queue, service, clock, ten_at_a_time):
+    await begin_deleting(queue)
+    await queue.resume()
+
+    clock.advance(10)
+    await service.queues.repairs.finish_deletes()
+
+    assert len(await queue.claim(100)) == 25
+
+
 async def test_a_large_redrive_takes_each_message_once_while_workers_fail_them_again(queue):
     await queue.fill(2500)
     while deliveries := await queue.claim(1000):
@@ -126,9 +208,7 @@ async def test_a_message_is_either_claimed_or_cancelled(queue):
     assert sorted(ids(await queue.messages(state="leased"))) == sorted(ids(deliveries))
 
 
-async def test_a_repair_too_large_for_one_call_says_so_and_the_next_calls_finish_it(queue, http, monkeypatch):
-    monkeypatch.setattr("leasebus.queues.repairs.SCAN_ROWS", 10)
-    monkeypatch.setattr("leasebus.queues.repairs._SELECT_UNTIL", 0)
+async def test_a_repair_too_large_for_one_call_says_so_and_the_next_calls_finish_it(queue, http, ten_at_a_time):
     await queue.fill(25, name="spared")
     await queue.fill(25, name="chosen")
 

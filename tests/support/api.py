@@ -140,6 +140,8 @@ class Queue:
         assert response.is_success, response.text
 
     async def pause(self):
+        """Creates the queue if need be."""
+        await self.configure()
         assert (await self.post("pause")).is_success
 
     async def resume(self):

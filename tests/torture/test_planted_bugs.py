@@ -1,28 +1,32 @@
 """The checker can fail: each bug here is planted in the real service, and must break the rule it is filed under."""
 
+import asyncio
 from itertools import count
 
 import pytest
 from sqlalchemy import select
 
 from leasebus.model.errors import LeaseLost
+from leasebus.model.signing import NO_STRIPE
 from leasebus.model.times import SECOND
+from leasebus.queues.peers import Peers
 from leasebus.store import lanes
 from leasebus.store.hooks import groups
-from leasebus.store.operations import claiming, sending, settling, state_rows
+from leasebus.store.operations import claiming, sending, settling, state_rows, stripes
 from leasebus.store.statements import NOW, Each, Query, one_of, param
 from leasebus.store.tables import messages, states
+from tests.support.service import start
 
 from . import checker
+from .caller import ADMIN_KEY
 from .trial import Trial
 
-pytestmark = pytest.mark.databases("sqlite")
-
 BUGS = {}
+BETWEEN_INSTANCES = {}
 
 
-def breaks(rule):
-    return lambda bug: BUGS.setdefault(bug, rule) and bug
+def breaks(rule, bugs=BUGS):
+    return lambda bug: bugs.setdefault(bug, rule) and bug
 
 
 @breaks(checker.LOST)
@@ -109,16 +113,41 @@ def an_ack_drops_what_it_sends(patch):
     patch(settling, "settle", without_sending)
 
 
+@breaks(checker.IN_FORCE, BETWEEN_INSTANCES)
+def a_change_is_answered_before_the_others_have_it(patch):
+    patch(Peers, "_confirmed", lambda *_: True)
+    patch(Peers, "_listen", lambda _: asyncio.sleep(0))  # or they would nearly always hear in time
+
+
+@breaks(checker.CLAIM_ID, BETWEEN_INSTANCES)
+def two_instances_do_not_take_turns_at_one_claim_id(patch):
+    patch(stripes, "of_claim", lambda _: NO_STRIPE)
+
+
+@pytest.mark.databases("sqlite")
 @pytest.mark.parametrize("bug", BUGS, ids=lambda bug: bug.__name__)
-async def test_the_checker_catches(bug, service, monkeypatch):
+async def test_the_checker_catches(bug, database_url, monkeypatch):
     bug(monkeypatch.setattr)
-    port = int(service.url.rpartition(":")[2])
+    async with start(database_url, admin_key=ADMIN_KEY) as service:
+        await assert_broken(BUGS[bug], service)
+
+
+@pytest.mark.databases("postgresql")
+@pytest.mark.parametrize("bug", BETWEEN_INSTANCES, ids=lambda bug: bug.__name__)
+async def test_between_instances_the_checker_catches(bug, database_url, monkeypatch):
+    bug(monkeypatch.setattr)
+    async with start(database_url, admin_key=ADMIN_KEY) as first, start(database_url, admin_key=ADMIN_KEY) as second:
+        await assert_broken(BETWEEN_INSTANCES[bug], first, second)
+
+
+async def assert_broken(rule, *services):
+    ports = [int(service.url.rpartition(":")[2]) for service in services]
 
     # How the clients interleave is left to chance, so a short run may not meet the bug. Then the next one will.
     trial = Trial(seed=1, clients=6, stranded_after=3)
-    await trial.prepare(port)
+    await trial.prepare(ports[0])
     for _ in range(20):
-        await trial.run([port], 3_000, trial.faults, rounds=1)
-        if BUGS[bug] in {violation.rule for violation in checker.check(trial.history)}:
+        await trial.run(ports, 3_000, trial.faults, rounds=1)
+        if rule in {violation.rule for violation in checker.check(trial.history)}:
             return
-    pytest.fail(f"nothing broke the rule that {BUGS[bug]}")
+    pytest.fail(f"nothing broke the rule that {rule}")

@@ -1,4 +1,4 @@
-"""Keeping the message types, and holding messages to them."""
+"""Keeping the message types, and checking messages against them."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -22,7 +22,6 @@ MAX_SCHEMA_DEPTH = 100
 
 class MessageTypes:
     def __init__(self, queues: Queues) -> None:
-        self._definitions = queues.definitions
         self._schemas = Schemas(queues.background)
         self._types = queues.definitions.collection("message_type", MessageType)
         self.registered = self._types.items  # by `key`
@@ -38,12 +37,11 @@ class MessageTypes:
         return type
 
     async def get(self, name: str, version: int) -> MessageType:
-        if type := await self._types.find(key(name, version)):
+        if type := self.registered.get(key(name, version)):
             return type
         raise _missing(name, version)
 
     async def all(self) -> list[MessageType]:
-        await self._definitions.refresh()
         return sorted(self.registered.values(), key=lambda type: (type.name, type.version))
 
     async def delete(self, name: str, version: int) -> None:
@@ -51,33 +49,33 @@ class MessageTypes:
         if not await self._types.remove(key(name, version)):
             raise _missing(name, version)
 
-    async def refusals(self, drafts: Sequence[PreparedMessage]) -> dict[int, InvalidRequest]:
-        """Why each draft that breaks its type does so, by its index."""
+    async def refusals(self, messages: Sequence[PreparedMessage]) -> dict[int, InvalidRequest]:
+        """Why each message that breaks its type does so, by its index."""
         refusals = {}
         jobs: dict[str, Job] = {}  # by type
         indexes: dict[str, list[int]] = defaultdict(list)  # of each job's payloads
-        for index, draft in enumerate(drafts):
-            type = self.registered.get(type_key := key(draft.name.decode(), draft.version))
+        for index, message in enumerate(messages):
+            type = self.registered.get(type_key := key(message.name.decode(), message.version))
             if type is None:
                 continue
-            if type.kind not in (None, draft.kind):
-                refusals[index] = invalid(draft.path, "kind", f"must be `{type.kind}` for {_title(draft)}.")
+            if type.kind not in (None, message.kind):
+                refusals[index] = invalid(message.path, "kind", f"must be `{type.kind}` for {_title(message)}.")
             elif type.schema is UNSET:
                 continue
-            elif draft.is_binary:
-                complaint = f"is not for {_title(draft)}, which has a JSON Schema. Send `payload`."
-                refusals[index] = invalid(draft.path, "payload_base64", complaint)
+            elif message.is_binary:
+                complaint = f"is not for {_title(message)}, which has a JSON Schema. Send `payload`."
+                refusals[index] = invalid(message.path, "payload_base64", complaint)
             else:
                 if type_key not in jobs:
                     jobs[type_key] = Job(bytes(type.schema), [])
-                jobs[type_key].payloads.append(draft.payload)
+                jobs[type_key].payloads.append(message.payload)
                 indexes[type_key].append(index)
         if jobs:
             for checked, faults in zip(indexes.values(), await self._schemas.check(list(jobs.values())), strict=True):
                 for place, path, complaint in faults:
-                    draft = drafts[checked[place]]
-                    complaint = f"does not pass the schema of {_title(draft)}: {complaint}."
-                    refusals[checked[place]] = invalid(draft.path, f"payload{path}", complaint)
+                    message = messages[checked[place]]
+                    complaint = f"does not pass the schema of {_title(message)}: {complaint}."
+                    refusals[checked[place]] = invalid(message.path, f"payload{path}", complaint)
         return refusals
 
     async def _check_schema(self, schema: bytes) -> None:
@@ -92,8 +90,8 @@ def key(name: str, version: int) -> str:
     return f"{name}/{version}"
 
 
-def _title(draft: PreparedMessage) -> str:
-    return f"version {draft.version} of {draft.name.decode()!r}"
+def _title(message: PreparedMessage) -> str:
+    return f"version {message.version} of {message.name.decode()!r}"
 
 
 def _missing(name: str, version: int) -> NotFound:

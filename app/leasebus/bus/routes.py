@@ -35,29 +35,28 @@ class Routes:
         return route
 
     async def get(self, name: str) -> Route:
-        if route := await self._routes.find(name):
+        if route := self._routes.items.get(name):
             return route
         raise _missing(name)
 
     async def all(self) -> list[Route]:
-        await self._queues.definitions.refresh()
         return self.table.routes
 
     async def delete(self, name: str) -> None:
         if not await self._routes.remove(check_queue_name(name, field="route")):
             raise _missing(name)
 
-    def explain(self, draft: PreparedMessage) -> Explanation:
-        message = draft.kind, draft.name.decode(), draft.metadata
+    def explain(self, prepared: PreparedMessage) -> Explanation:
+        message = prepared.kind, prepared.name.decode(), prepared.metadata
         queues = self.table.queues(*message)
         if not self.table.applying(*message):
             reason = f"No route matches, so it goes to the queue {DEFAULT_QUEUE!r}."
         elif not queues:
             reason = "Every route that matches discards it."
-        elif draft.kind is Kind.EVENT:
+        elif prepared.kind is Kind.EVENT:
             reason = "An event goes to the queue of every route that matches, once each."
         else:
-            reason = f"A {draft.kind} goes to the queue of the first route that matches."
+            reason = f"A {prepared.kind} goes to the queue of the first route that matches."
         return Explanation(list(queues), reason, list(self.table.verdicts(*message)))
 
     def _check(self, request: RouteRequest) -> None:

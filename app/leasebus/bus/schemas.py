@@ -52,18 +52,21 @@ class _Checker:
                 return await _exchange(self._process, requests)
             except (asyncio.IncompleteReadError, ConnectionError):
                 self._process = None
-        raise Unavailable("The process that checks schemas was killed twice in a row. Repeat the call.")
+        raise Unavailable("The process that checks schemas ended twice in a row. Repeat the call.")
 
     async def _start(self) -> Process:
         if self._stopped:
             raise Unavailable("The service is stopping. Repeat the call.")
-        process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", schema_process.__file__, str(self._allowance)),
-            stdin=PIPE,
-            stdout=PIPE,
-            stderr=DEVNULL,
-            start_new_session=True,  # Ctrl-C is for the service, which still has requests to finish
-        )
+        try:
+            process = await asyncio.create_subprocess_exec(
+                *(sys.executable, "-P", schema_process.__file__, str(self._allowance)),
+                stdin=PIPE,
+                stdout=PIPE,
+                stderr=DEVNULL,
+                start_new_session=True,  # Ctrl-C is for the service, which still has requests to finish
+            )
+        except OSError as error:
+            raise Unavailable(f"The process that checks schemas cannot start: {error}. Repeat the call.") from error
         self._background.spawn(self._end_with_service(process))
         return process
 

@@ -15,6 +15,7 @@ class QueueRecord(Struct, frozen=True):
     id: int
     settings: QueueSettings = QueueSettings()
     paused: bool = False
+    deleting_at: int | None = None  # the latest call of a forced delete that has yet to finish
     # A deleted queue keeps its id, because a send on another instance may be racing the delete.
     deleted: bool = False
 
@@ -65,6 +66,14 @@ class Catalog:
         """Edit a queue, creating it first if need be."""
         await self._records.change(name, lambda old, id: edit(_existing(old, id)))
         return self.by_name[name]
+
+    async def delete(self, name: str, deleting_at: int | None) -> None:
+        """Forget a queue's settings, unless it has been resumed or another delete has begun since `deleting_at`."""
+
+        def edit(old: QueueRecord | None, _: int) -> QueueRecord | None:
+            return QueueRecord(old.id, deleted=True) if old and old.deleting_at == deleting_at else old
+
+        await self._records.change(name, edit)
 
 
 def _existing(record: QueueRecord | None, id: int) -> QueueRecord:

@@ -3,8 +3,10 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import partial
 from itertools import islice
 
+from leasebus.model.envelope import Identity
 from leasebus.model.states import FINISHED
 from leasebus.store.database import Database
 from leasebus.store.operations import reading
@@ -13,6 +15,7 @@ from leasebus.store.operations.reading import Stored
 from .background import Background, survive
 
 _IDS_PER_CHECK = 5_000
+_TIMER_SLACK = 0.002  # the event loop's timers count whole milliseconds, and can end that much early
 
 
 class Outcomes:
@@ -20,28 +23,41 @@ class Outcomes:
         self._database = database
         self._background = background
         self._watchers: dict[int, dict[int, set[asyncio.Future[None]]]] = {}  # by queue id and message id
-        self._finishes: defaultdict[int, int] = defaultdict(int)  # by queue id
-        self._suspects: set[int] = set()
+        self._finishes: defaultdict[int, int] = defaultdict(int)  # how often each queue has reported any
+        self._unchecked: set[int] = set()  # ids of watched messages that may have finished
         self._checking = False
         self._closing = False
 
+    @property
+    def waiting(self) -> int:
+        return sum(len(futures) for watched in self._watchers.values() for futures in watched.values())
+
     async def read(
-        self, queue_id: int, operation_id: bytes, wait: float, abandon: asyncio.Future[None] | None
+        self,
+        queue_id: int,
+        operation_id: bytes,
+        wait: float,
+        abandon: asyncio.Future[None] | None,
+        dispatched_as: Identity | None = None,
     ) -> Stored | None:
-        """The message once it has finished, or as it stands when the wait ends."""
+        """The message once it has finished, or as it stands when the wait ends. None if it is, or gets, removed."""
         loop = asyncio.get_running_loop()
         deadline = loop.time() + wait
+        find = partial(reading.message, queue_id, operation_id)
+        if dispatched_as:
+            find = partial(reading.dispatched_message, queue_id, operation_id, dispatched_as)
         while True:
             finishes = self._finishes[queue_id]
-            stored = await self._database.read(reading.message, queue_id, operation_id)
+            stored = await self._database.read(find)
             if stored is None or stored.state.state(stored.now) in FINISHED:
                 return stored
-            if loop.time() + 0.002 >= deadline or self._closing or (abandon and abandon.done()):
+            if loop.time() + _TIMER_SLACK >= deadline or self._closing or (abandon and abandon.done()):
                 return stored
             id = stored.state.id
             del stored  # a wait must not hold the payload
-            if finishes != self._finishes[queue_id]:  # this may be one that finished during the read
-                self._suspect([id])
+            find = partial(reading.message_by_id, id)  # unlike an operation_id, a row's id is never reused
+            if finishes != self._finishes[queue_id]:  # it may have finished during the read
+                self._check_soon([id])
             await self._watch(queue_id, id, deadline - loop.time(), abandon)
 
     def finished(self, queue_id: int, ids: Sequence[int]) -> None:
@@ -51,7 +67,7 @@ class Outcomes:
             if ids:
                 _wake(future for id in ids for future in watched.get(id, ()))
             else:
-                self._suspect(watched)
+                self._check_soon(watched)
 
     def invalidate(self) -> None:
         for queue_id in self._watchers:
@@ -76,16 +92,16 @@ class Outcomes:
             if not watched:
                 del self._watchers[queue_id]
 
-    def _suspect(self, ids: Iterable[int]) -> None:
-        self._suspects.update(ids)
+    def _check_soon(self, ids: Iterable[int]) -> None:
+        self._unchecked.update(ids)
         if not self._checking:
             self._checking = True
-            self._background.spawn(self._check_suspects())
+            self._background.spawn(self._check_all())
 
-    async def _check_suspects(self) -> None:
-        while self._suspects:
-            ids = set(islice(self._suspects, _IDS_PER_CHECK))
-            self._suspects -= ids
+    async def _check_all(self) -> None:
+        while self._unchecked:
+            ids = set(islice(self._unchecked, _IDS_PER_CHECK))
+            self._unchecked -= ids
             await survive(self._check(ids))
         self._checking = False
 

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from leasebus.model.errors import InvalidRequest, QueueNotEmpty
 from leasebus.model.message import Repaired, Selector
 from leasebus.model.states import State
+from leasebus.model.times import SECOND
 from leasebus.store import lanes
 from leasebus.store.database import Database
 from leasebus.store.operations import reading, repairing, state_rows
@@ -14,7 +15,9 @@ from leasebus.store.operations.reading import Entry, Position, Selection
 from leasebus.store.operations.repairing import Repair
 from leasebus.store.statements import clock
 
-from .catalog import Catalog, QueueRecord
+from .background import Background
+from .catalog import Catalog
+from .definitions import Definitions
 from .inspection import SCAN_ROWS, Inspection
 from .maintenance import LONGEST_COMMIT, Maintenance
 from .writer import Writer
@@ -23,6 +26,9 @@ from .writer import Writer
 _REAP_UNTIL, _SELECT_UNTIL, _CHANGE_UNTIL = 0.5, 2, 4
 _MAX_SELECTED = 50_000
 _RESUME_SECONDS = 30
+_FINISH_SECONDS = 1
+# Until then a delete is left to its caller, whose next call would get 404 if the service had finished it.
+_ABANDONED_AFTER = 10 * SECOND
 
 
 class Repairs:
@@ -30,17 +36,22 @@ class Repairs:
         self,
         database: Database,
         writer: Writer,
+        definitions: Definitions,
         catalog: Catalog,
         inspection: Inspection,
         maintenance: Maintenance,
     ) -> None:
         self._database = database
+        self._definitions = definitions
         self._catalog = catalog
         self._inspection = inspection
         self._maintenance = maintenance
         self._writer = writer
         # Where a call stopped, and until when the next may go on from there.
         self._bookmarks: dict[tuple[Repair, Selection], tuple[Position, float]] = {}
+
+    def start(self, background: Background) -> None:
+        background.every(_FINISH_SECONDS, self.finish_deletes)
 
     async def repair(self, kind: Repair, queue: str, selector: Selector) -> Repaired:
         if selector.operation_ids is None and selector.state is None:
@@ -53,17 +64,43 @@ class Repairs:
         return await self._apply(kind, queue, selection._replace(unerased=kind is Repair.ERASE))
 
     async def delete(self, queue: str, *, force: bool) -> Repaired:
-        id = (await self._inspection.record(queue)).id
-        if not force and await self._database.read(reading.holds_any, id, range(lanes.COMPLETED)):
+        record = await self._inspection.record(queue)
+        if force:
+            # Paused, or workers would be handed the followers of the heads removed so far.
+            now = await self._database.read(clock)
+            await self._catalog.change(queue, lambda old: replace(old, paused=True, deleting_at=now))
+            return await self._remove(Repair.REMOVE, queue, Selection(record.id), now)
+        if await self._database.read(reading.holds_any, record.id, range(lanes.COMPLETED)):
             raise QueueNotEmpty(
                 f"The queue {queue!r} holds unfinished or failed messages. "
                 "Settle or cancel them first, or delete them too with ?force=true."
             )
-        if force:  # or workers would be handed the followers of the heads removed so far
-            await self._catalog.change(queue, lambda record: replace(record, paused=True))
-        removed = await self._apply(Repair.REMOVE if force else Repair.REMOVE_TOMBSTONES, queue, Selection(id))
+        return await self._remove(Repair.REMOVE_TOMBSTONES, queue, Selection(record.id), record.deleting_at)
+
+    async def pause(self, queue: str) -> None:
+        await self._inspection.record(queue)
+        await self._catalog.change(queue, lambda record: replace(record, paused=True))
+
+    async def resume(self, queue: str) -> None:
+        """This also calls off the rest of a forced delete."""
+        await self._inspection.record(queue)
+        await self._catalog.change(queue, lambda record: replace(record, paused=False, deleting_at=None))
+
+    async def finish_deletes(self) -> None:
+        """Finish the forced deletes that their callers have not repeated. Safe in every instance at once."""
+        deleting = [
+            (name, each.id, each.deleting_at) for name, each in self._catalog.by_name.items() if each.deleting_at
+        ]
+        for queue, id, called_at in deleting:
+            if await self._database.read(clock) >= called_at + _ABANDONED_AFTER:
+                selection = Selection(id, sent_until=called_at)  # nobody has asked to delete what came later
+                while self._catalog.by_name[queue].deleting_at == called_at:
+                    await self._remove(Repair.REMOVE, queue, selection, called_at)
+
+    async def _remove(self, kind: Repair, queue: str, selection: Selection, deleting_at: int | None) -> Repaired:
+        removed = await self._apply(kind, queue, selection)
         if not removed.more:
-            await self._catalog.change(queue, lambda record: QueueRecord(record.id, deleted=True))
+            await self._catalog.delete(queue, deleting_at)
         return removed
 
     async def _apply(self, kind: Repair, queue: str, selection: Selection) -> Repaired:
@@ -72,13 +109,13 @@ class Repairs:
         self._bookmarks = {key: bookmark for key, bookmark in self._bookmarks.items() if bookmark[1] > began}
         after, _ = self._bookmarks.pop((kind, selection), (None, 0))
         entries, rest = await self._select(selection, after, began + _SELECT_UNTIL)
-        count, left = await self._change(kind, queue, selection, entries, began + _CHANGE_UNTIL)
+        count, groups, left = await self._change(kind, queue, selection, entries, began + _CHANGE_UNTIL)
         if left:
             lane, at, id, *_ = min(left)
             rest = Position(lane, at, id - 1)
         if rest and (bookmark := await self._bookmark(selection, rest) if entries else rest):
             self._bookmarks[kind, selection] = bookmark, time.monotonic() + _RESUME_SECONDS
-        return Repaired(count, rest is not None)
+        return Repaired(count, rest is not None, groups or None)
 
     async def _bookmark(self, selection: Selection, rest: Position) -> Position | None:
         """Erased tombstones stay where they are, and new ones come only near the end.
@@ -102,16 +139,25 @@ class Repairs:
 
     async def _change(
         self, kind: Repair, queue: str, selection: Selection, entries: list[Entry], deadline: float
-    ) -> tuple[int, list[Entry]]:
-        """How many changed, and those for which there was no time."""
+    ) -> tuple[int, list[str], list[Entry]]:
+        """How many changed, the groups that moved on, and the entries for which there was no time."""
         if kind is not Repair.REDRIVE:  # groups newest first, or taking a head would free a member that is next to go
             entries = sorted(entries, key=lambda entry: -entry.id if entry.group_key else 0)
         # Only these two touch the bodies, so only their chunks need to be small in bytes.
         sized = ((entry, entry.size if kind.removes or kind is Repair.ERASE else 0) for entry in entries)
         count = done = 0
+        groups: list[str] = []
         for chunk in state_rows.chunks(sized):
             if done and time.monotonic() > deadline:
                 break
-            changed = await self._writer.write(repairing.repair, kind, queue, chunk, selection.state)
+            if kind is Repair.REMOVE and await self._delete_has_ended(queue):
+                return count, [], []
+            changed, moved_on = await self._writer.write(repairing.repair, kind, queue, chunk, selection.state)
             count, done = count + changed, done + len(chunk)
-        return count, entries[done:]
+            groups += moved_on
+        return count, sorted(groups), entries[done:]
+
+    async def _delete_has_ended(self, queue: str) -> bool:
+        """The queue has been resumed, or another instance has finished the delete."""
+        await self._definitions.refresh()
+        return self._catalog.by_name[queue].deleting_at is None

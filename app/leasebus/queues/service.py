@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from leasebus.model.delivery import ClaimRequest, Delivery
+from leasebus.model.envelope import Identity
 from leasebus.model.errors import NotFound
 from leasebus.model.fields import encode_text
 from leasebus.model.limits import MAX_ID_BYTES, Limits
@@ -53,12 +54,12 @@ class Queues:
         self.sends = Sends(database, writer, catalog, limits)
         self.settlements = Settlements(database, writer, catalog, self._receipts, self.sends)
         self.claims = Claims(database, writer, catalog, self.peers, limits, background, self.settlements.release)
-        self.ticks = Ticks(database, writer, catalog)
+        self.ticks = Ticks(database, writer, catalog, self.sends)
         self.outcomes = Outcomes(database, background)
         self.maintenance = Maintenance(database, writer, catalog, self.peers)
         cursors = Signer(secret, b"cursor", CURSOR_LAYOUT)
         self.inspection = Inspection(database, self.definitions, catalog, self.maintenance, cursors, limits)
-        self.repairs = Repairs(database, writer, catalog, self.inspection, self.maintenance)
+        self.repairs = Repairs(database, writer, self.definitions, catalog, self.inspection, self.maintenance)
         # Apart, so that a week of tombstones cannot make the backlog's figures stale.
         self.backlog = QueueDepths(database, self.definitions, catalog, background, tombstones=False)
         self.tombstones = QueueDepths(database, self.definitions, catalog, background, tombstones=True)
@@ -75,6 +76,7 @@ class Queues:
         if self.database.shared:
             await self.peers.join(self.background)
         self.maintenance.start(self.background)
+        self.repairs.start(self.background)
         self.background.every(SWEEP_SECONDS, self._sweep)
 
     def stop_waiting(self) -> None:
@@ -88,6 +90,7 @@ class Queues:
         await self.claims.finish()  # first, as it may release messages
         await asyncio.gather(self.sends.finish(), self.settlements.finish())
         await self.background.stop()
+        await self.ticks.finish()
         await self.peers.leave()
         await asyncio.gather(self.definitions.finish(), self.claims.finish())
 
@@ -132,6 +135,15 @@ class Queues:
         raise NotFound(
             f"The queue {queue!r} has no message {operation_id!r}. It was never sent, or its retention has passed."
         )
+
+    async def dispatched_message(
+        self, queue: str, operation_id: str, identity: Identity, wait: float, abandon: asyncio.Future[None] | None
+    ) -> Message | None:
+        """`message`, but only the one that the bus stored for this identity."""
+        record = await self.catalog.find(queue)
+        if record and (stored := await self.outcomes.read(record.id, operation_id.encode(), wait, abandon, identity)):
+            return views.message(stored, queue, record.settings)
+        return None
 
     def invalidate(self) -> None:
         """Changes may have been missed: have everything that waits read the database again."""

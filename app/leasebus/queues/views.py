@@ -40,7 +40,7 @@ def delivery(leased: Leased, queue: str, receipts: Signer) -> Delivery:
 
 
 def message(stored: Stored, queue: str, settings: QueueSettings) -> Message:
-    now, row, content, result, notes = stored
+    now, row, content, result, notes, holds_group = stored
     notes = [note for note in notes if row.errors - KEPT_ERRORS < note.number <= row.errors]
     if row.overdue(now) and (lapse := row.die(settings)):
         notes.append(lapse)
@@ -64,6 +64,7 @@ def message(stored: Stored, queue: str, settings: QueueSettings) -> Message:
         metadata=Raw(content["metadata"]),
         priority=row.priority,
         group=content["group_name"] and content["group_name"].decode(),
+        holds_group=holds_group or None,
         ttl_seconds=row.ttl and row.ttl / SECOND,
         max_attempts=row.max_attempts,
         traceparent=content["traceparent"] and content["traceparent"].decode(),

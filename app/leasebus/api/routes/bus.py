@@ -15,7 +15,7 @@ from .messages import WaitQuery
 route = Router("bus")
 
 
-async def _drafts(call: Call, kind: Kind, envelopes: Sequence[tuple[Envelope, None, str]]) -> list[PreparedMessage]:
+async def _prepare(call: Call, kind: Kind, envelopes: Sequence[tuple[Envelope, None, str]]) -> list[PreparedMessage]:
     for envelope, _, path in envelopes:
         call.caller.require(Need.SEND, name=envelope.name)
         if envelope.kind not in (None, kind):
@@ -26,7 +26,7 @@ async def _drafts(call: Call, kind: Kind, envelopes: Sequence[tuple[Envelope, No
 
 async def _dispatch_batch(call: Call, kind: Kind, batch: EnvelopeBatch) -> DispatchedBatch:
     envelopes = [(envelope, None, f"messages[{index}]") for index, envelope in enumerate(batch.messages)]
-    return DispatchedBatch(await call.services.bus.dispatch(await _drafts(call, kind, envelopes)))
+    return DispatchedBatch(await call.services.bus.dispatch(await _prepare(call, kind, envelopes)))
 
 
 async def _reply(outcome: Awaitable[Dispatched]) -> Reply:
@@ -41,9 +41,9 @@ async def send_command(call: Call, query: WaitQuery, body: Envelope) -> Awaitabl
     With no such route it goes to `messages`. The answer is 200 if a wait saw it finish, and otherwise 202.
     A repeat queues nothing, and can wait again.
     """
-    (draft,) = await _drafts(call, Kind.COMMAND, [(body, None, "")])
+    (message,) = await _prepare(call, Kind.COMMAND, [(body, None, "")])
     wait = query.wait_seconds or 0
-    return _reply(await call.services.bus.command(draft, wait, call.abandoned() if wait else None))
+    return _reply(await call.services.bus.command(message, wait, call.abandoned() if wait else None))
 
 
 @route("POST /commands/batch", Need.SEND, OperationConflict, answers={202: DispatchedBatch})
@@ -62,7 +62,7 @@ async def send_event(call: Call, body: Envelope) -> Dispatched:
     With no such route it goes to `messages`. The copies are stored in one transaction, and each is then leased,
     retried and failed on its own.
     """
-    return (await call.services.bus.dispatch(await _drafts(call, Kind.EVENT, [(body, None, "")])))[0]
+    return (await call.services.bus.dispatch(await _prepare(call, Kind.EVENT, [(body, None, "")])))[0]
 
 
 @route("POST /events/batch", Need.SEND, OperationConflict, answers={202: DispatchedBatch})
@@ -81,6 +81,6 @@ async def send_query(call: Call, query: WaitQuery, body: Envelope) -> Awaitable[
     The wait is 30 seconds by default, and the answer is 202 if it ends first. The query expires then, unless a
     worker holds it, and is removed ten minutes after any outcome.
     """
-    (draft,) = await _drafts(call, Kind.QUERY, [(body, None, "")])
+    (message,) = await _prepare(call, Kind.QUERY, [(body, None, "")])
     wait = QUERY_WAIT_SECONDS if query.wait_seconds is None else query.wait_seconds
-    return _reply(await call.services.bus.query(draft, wait, call.abandoned() if wait else None))
+    return _reply(await call.services.bus.query(message, wait, call.abandoned() if wait else None))

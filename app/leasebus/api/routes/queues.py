@@ -2,8 +2,6 @@
 
 from typing import Annotated
 
-from msgspec.structs import replace
-
 from leasebus.model import fields
 from leasebus.model.errors import NotFound, QueueNotEmpty
 from leasebus.model.fields import QueueName, Request, doc
@@ -47,20 +45,21 @@ async def put_queue(call: Call, queue: QueueName, body: QueueChanges) -> Queue:
     return await get_queue(call, queue)
 
 
-@route("POST /queues/{queue}/pause", Need.MANAGE)
+@route("POST /queues/{queue}/pause", Need.MANAGE, NotFound)
 async def pause(call: Call, queue: QueueName) -> Queue:
     """Pause a queue.
 
-    It accepts messages and delivers none. Leases that are out can still be settled.
+    It accepts messages and delivers none. Leases that are out can still be settled. To pause a queue ahead of its
+    first message, create it with `PUT`.
     """
-    await call.services.queues.catalog.change(queue, lambda old: replace(old, paused=True))
+    await call.services.queues.repairs.pause(queue)
     return await get_queue(call, queue)
 
 
-@route("POST /queues/{queue}/resume", Need.MANAGE)
+@route("POST /queues/{queue}/resume", Need.MANAGE, NotFound)
 async def resume(call: Call, queue: QueueName) -> Queue:
     """Resume a paused queue."""
-    await call.services.queues.catalog.change(queue, lambda old: replace(old, paused=False))
+    await call.services.queues.repairs.resume(queue)
     return await get_queue(call, queue)
 
 
@@ -68,6 +67,7 @@ async def resume(call: Call, queue: QueueName) -> Queue:
 async def delete_queue(call: Call, queue: QueueName, query: DeleteQuery) -> Repaired:
     """Delete a queue with its settings and tombstones.
 
-    Afterwards a repeat of one of its messages is a new message. The queue is gone once `more` is false.
+    Afterwards a repeat of one of its messages is a new message. The queue is gone once `more` is false. A forced delete
+    that is not repeated finishes by itself, unless the queue is resumed.
     """
     return await call.services.queues.repairs.delete(queue, force=bool(query.force))

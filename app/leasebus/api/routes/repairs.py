@@ -25,7 +25,7 @@ async def redrive(call: Call, queue: QueueName, body: Selector) -> Repaired:
 async def cancel(call: Call, queue: QueueName, body: Selector) -> Repaired:
     """Cancel messages that are neither leased nor completed.
 
-    They stay as tombstones, and their groups move on.
+    They stay as tombstones. A group whose head is cancelled moves on, and is named in the answer.
     """
     return await call.services.queues.repairs.repair(Repair.CANCEL, queue, body)
 
@@ -34,6 +34,7 @@ async def cancel(call: Call, queue: QueueName, body: Selector) -> Repaired:
 async def erase(call: Call, queue: QueueName, body: Selector) -> Repaired:
     """Remove payloads, metadata, results and reasons for good.
 
-    What is not completed is cancelled. The ids stay, and any repeat of one is a duplicate.
+    What is not completed is cancelled, so a group can move on as after a cancel. The ids stay,
+    and any repeat of one is a duplicate.
     """
     return await call.services.queues.repairs.repair(Repair.ERASE, queue, body)

@@ -1,10 +1,12 @@
 """Reading messages: one by its id, a selection in order, and how many there are."""
 
 from collections.abc import Collection, Sequence
+from hashlib import sha256
 from typing import Any, NamedTuple
 
 from sqlalchemy import BigInteger, ColumnElement, LargeBinary, Select, func, select, tuple_
 
+from leasebus.model.envelope import Identity
 from leasebus.model.queue import EXACT_COUNT
 from leasebus.model.states import FINISHED, Cause, State
 from leasebus.model.times import FOREVER
@@ -12,7 +14,7 @@ from leasebus.model.times import FOREVER
 from .. import lanes
 from ..rows import RESULT_SLOT, Note, StateRow
 from ..statements import NOW, WITH_CONTENT, Each, Operation, Query, Row, clock, in_places, one_of, param, select_by
-from ..tables import by_lane, messages, notes, states
+from ..tables import by_group, by_lane, dispatches, messages, notes, states
 from .sending import ID_OF_OPERATION
 
 _CONTENT_NAMES = messages.c.keys()
@@ -25,13 +27,22 @@ def _whole(id: ColumnElement[Any]) -> Select[*tuple[Any, ...]]:
 
 
 _BY_OPERATION = Query(_whole(ID_OF_OPERATION))
+_DISPATCHED_AT = select(dispatches.c.sent_at).where(dispatches.c.operation_id == param("operation_id"))
+_BY_DISPATCH = Query(_whole(ID_OF_OPERATION).where(messages.c.sent_at <= _DISPATCHED_AT.scalar_subquery()))
 _BY_IDS = Each(_whole(param("id")), id=BigInteger())
 _ERRORS = Query(select(notes).where(one_of(notes.c.message_id, "ids"), notes.c.slot != RESULT_SLOT))
 _NOTE_SIZES = Query(select(notes.c.message_id, func.length(notes.c.body)).where(one_of(notes.c.message_id, "ids")))
 # `size` is in no index, which keeps PostgreSQL from answering by a scan of the one on lanes.
 _UNFINISHED = Query(select(states.c.id, states.c.lane, states.c.size).where(one_of(states.c.id, "ids")))
 _LABELS = Query(
-    select(*messages.c["id", "name", "version", "group_name", "erased"]).where(one_of(messages.c.id, "ids"))
+    select(*messages.c["id", "name", "version", "group_name", "erased", "sent_at"]).where(one_of(messages.c.id, "ids"))
+)
+_FIRST_MEMBERS = Each(
+    select_by(by_group, *states.c["group_key", "id", "lane"])
+    .where(states.c.group_key.in_([param("group_key"), param("group_key")]))  # not `=`: see hooks/groups.py
+    .order_by(states.c.group_key, states.c.id)
+    .limit(2),
+    group_key=LargeBinary(),
 )
 
 _ENTRY = states.c["lane", "at", "id", "size", "cause", "group_key"]
@@ -72,6 +83,7 @@ class Stored(NamedTuple):
     content: dict[str, Any]  # by the columns of `messages`
     result: bytes | None
     errors: list[Note]
+    holds_group: bool = False
 
 
 class Entry(NamedTuple):
@@ -103,6 +115,7 @@ class Selection(NamedTuple):
     cause: Cause | None = None
     finished_after: int | None = None
     unerased: bool = False
+    sent_until: int | None = None
 
     def admits(self, entry: Entry, now: int) -> bool:
         state = lanes.state(entry.lane, entry.at, now)
@@ -114,8 +127,40 @@ class Selection(NamedTuple):
 
 
 def message(queue_id: int, operation_id: bytes) -> Operation[Stored | None]:
-    found = yield from _with_errors((yield _BY_OPERATION(queue_id=queue_id, operation_id=operation_id)))
-    return found[0] if found else None
+    return (yield from _one((yield _BY_OPERATION(queue_id=queue_id, operation_id=operation_id))))
+
+
+def message_by_id(id: int) -> Operation[Stored | None]:
+    return (yield from _one((yield _BY_IDS(rows=[(id,)]))))
+
+
+def dispatched_message(queue_id: int, operation_id: bytes, identity: Identity) -> Operation[Stored | None]:
+    """The message that the bus stored for this identity, if the queue still holds it.
+
+    The id alone could name another: one that took it after retention, or, since the bus forgets an identity when any
+    copy is erased, the original of a repeat that differs.
+    """
+    stored = yield from _one((yield _BY_DISPATCH(queue_id=queue_id, operation_id=operation_id)))
+    if stored is None:
+        return None
+    c = stored.content
+    found = identity._replace(name=c["name"], version=c["version"], kind=c["kind"])
+    if not c["erased"]:
+        payload, metadata = sha256(c["payload"]).digest(), sha256(c["metadata"]).digest()
+        found = found._replace(is_binary=bool(c["is_binary"]), payload=payload, metadata=metadata)
+    return stored if found == identity else None
+
+
+def first_members(group_keys: Collection[bytes]) -> Operation[dict[bytes, list[tuple[int, int]]]]:
+    """The id and lane of the first two members of each of these groups that has any."""
+    members: dict[bytes, list[tuple[int, int]]] = {}
+    for key, id, lane in sorted(map(tuple, (yield _FIRST_MEMBERS(rows=[(key,) for key in group_keys])))):
+        members.setdefault(key, []).append((id, lane))
+    return members
+
+
+def group_names(ids: Collection[int]) -> Operation[list[str]]:
+    return sorted({group.decode() for _, _, _, group, *_ in (yield _LABELS(ids=list(ids)))})
 
 
 def first_messages(entries: Sequence[Entry], max_bytes: int) -> Operation[tuple[list[Stored], int]]:
@@ -129,12 +174,17 @@ def first_messages(entries: Sequence[Entry], max_bytes: int) -> Operation[tuple[
         if max_bytes < 0 and ids:
             break
         ids.append(id)
-    found = yield from _with_errors((yield _BY_IDS(rows=[(id,) for id in ids])))
+    found = yield from _assemble((yield _BY_IDS(rows=[(id,) for id in ids])))
     by_id = {stored.state.id: stored for stored in found}
     return [by_id[id] for id in ids if id in by_id], len(ids)
 
 
-def _with_errors(rows: Sequence[Row]) -> Operation[list[Stored]]:
+def _one(rows: Sequence[Row]) -> Operation[Stored | None]:
+    found = yield from _assemble(rows)
+    return found[0] if found else None
+
+
+def _assemble(rows: Sequence[Row]) -> Operation[list[Stored]]:
     width = len(states.c)
     found = {
         rest[0]: Stored(now, StateRow(*rest[:width]), dict(zip(_CONTENT_NAMES, rest[width:], strict=True)), result, [])
@@ -143,6 +193,10 @@ def _with_errors(rows: Sequence[Row]) -> Operation[list[Stored]]:
     if troubled := [id for id, stored in found.items() if stored.state.errors]:
         for row in (yield _ERRORS(ids=troubled)):
             found[row[0]].errors.append(Note(*row))
+    if group_keys := {stored.state.group_key for stored in found.values() if stored.state.group_key}:
+        for (head, _), *behind in (yield from first_members(group_keys)).values():
+            if behind and head in found:
+                found[head] = found[head]._replace(holds_group=True)
     return list(found.values())
 
 
@@ -163,14 +217,15 @@ def scan(selection: Selection, after: Position | None, count: int) -> Operation[
     rest = Position(*entries[-1][:3]) if len(entries) == count else None
 
     entries = [entry for entry in entries if selection.admits(entry, now)]
-    if entries and (selection.name or selection.version or selection.group or selection.unerased):
+    if entries and any((selection.name, selection.version, selection.group, selection.unerased, selection.sent_until)):
         matching = {
             id
-            for id, name, version, group, erased in (yield _LABELS(ids=[entry.id for entry in entries]))
+            for id, name, version, group, erased, sent_at in (yield _LABELS(ids=[entry.id for entry in entries]))
             if selection.name in (None, name)
             and selection.version in (None, version)
             and selection.group in (None, group)
             and not (erased and selection.unerased)
+            and sent_at <= (selection.sent_until or FOREVER)
         }
         entries = [entry for entry in entries if entry.id in matching]
     return entries, rest

@@ -12,7 +12,7 @@ from ..rows import RESULT_SLOT, StateRow
 from ..statements import Operation, Query, one_of, param
 from ..tables import dispatches, messages, notes
 from ..transaction import Transaction
-from . import state_rows, stripes
+from . import reading, state_rows, stripes
 from .reading import Entry
 from .sending import DISPATCHED
 
@@ -47,8 +47,13 @@ class Repair(Enum):
         return self in (Repair.REMOVE, Repair.REMOVE_TOMBSTONES)
 
 
-def repair(tx: Transaction, kind: Repair, queue: str, entries: Sequence[Entry], state: State | None) -> Operation[int]:
-    """Returns how many changed. If they were selected by `state`, those that have since moved on are spared."""
+def repair(
+    tx: Transaction, kind: Repair, queue: str, entries: Sequence[Entry], state: State | None
+) -> Operation[tuple[int, list[str]]]:
+    """Returns how many changed, and the groups that a cancel or an erase lets move on.
+
+    If they were selected by `state`, those that have since left it are spared.
+    """
     yield from stripes.lock(tx, [stripe for hook in tx.hooks for stripe in hook.stripes_to_repair(tx, entries)])
     locked = yield from state_rows.lock(tx, [entry.id for entry in entries])
     now = tx.changes.now
@@ -59,14 +64,22 @@ def repair(tx: Transaction, kind: Repair, queue: str, entries: Sequence[Entry], 
     ]
     if kind.removes:
         yield from state_rows.remove(tx, rows)
-    else:
-        moving = [row for row in rows if row.place not in (lanes.COMPLETED, lanes.CANCELLED)]
-        for row in moving:
-            (StateRow.redrive if kind is Repair.REDRIVE else StateRow.cancel)(row, now)
-        yield from state_rows.save(tx, moving)
-        if kind is Repair.ERASE and rows:
-            yield from _erase(queue, [row.id for row in rows])
-    return len(rows)
+        return len(rows), []
+    left_groups = set() if kind is Repair.REDRIVE else {row.group_key for row in rows if row.group_key}
+    moving = [row for row in rows if row.place not in (lanes.COMPLETED, lanes.CANCELLED)]
+    for row in moving:
+        (StateRow.redrive if kind is Repair.REDRIVE else StateRow.cancel)(row, now)
+    yield from state_rows.save(tx, moving)
+    if kind is Repair.ERASE and rows:
+        yield from _erase(queue, [row.id for row in rows])
+    return len(rows), (yield from _moving_on(left_groups)) if left_groups else []
+
+
+def _moving_on(group_keys: set[bytes]) -> Operation[list[str]]:
+    """The groups that now begin with a blocked message, which their hook will unblock as the transaction ends."""
+    heads = [members[0] for members in (yield from reading.first_members(group_keys)).values()]
+    blocked = [id for id, lane in heads if lane % lanes.WIDTH == lanes.BLOCKED]
+    return (yield from reading.group_names(blocked)) if blocked else []
 
 
 def _moved_on(row: StateRow, entry: Entry) -> bool:

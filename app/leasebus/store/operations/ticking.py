@@ -1,10 +1,12 @@
 """A schedule's ticks: the row that says how far it has come moves in the transaction that stores the message."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from sqlalchemy import delete, select
 
 from leasebus.model.envelope import PreparedMessage
+from leasebus.model.errors import LeasebusError
 
 from ..statements import Insert, Operation, Query, Upsert, one_of, param
 from ..tables import ticks
@@ -13,10 +15,16 @@ from . import stripes
 from .sending import EnqueueBatch
 
 _LATEST = Query(select(ticks).where(one_of(ticks.c.schedule, "schedules")))
-_LOCK = Query(select(ticks.c.at).where(ticks.c.schedule == param("schedule")).with_for_update())
+_LOCK = Query(select(ticks).where(one_of(ticks.c.schedule, "schedules")).order_by(ticks.c.schedule).with_for_update())
 _BEGIN = Insert(ticks)
 _ADVANCE = Upsert(ticks)
 _FORGET = Query(delete(ticks).where(ticks.c.schedule == param("schedule")))
+
+
+class Tick(NamedTuple):
+    schedule: bytes
+    at: int
+    message: PreparedMessage
 
 
 def latest(schedules: Sequence[str]) -> Operation[dict[str, int]]:
@@ -25,16 +33,28 @@ def latest(schedules: Sequence[str]) -> Operation[dict[str, int]]:
     return {name.decode(): at for name, at in rows}
 
 
-def tick(tx: Transaction, schedule: str, at: int, message: PreparedMessage) -> Operation[None]:
-    """Store the message, unless this tick or a later one has been sent. A race for the first is a DuplicateKey."""
-    batch = EnqueueBatch(tx, [message])
+def send(tx: Transaction, due: Sequence[Tick]) -> Operation[list[LeasebusError | None]]:
+    """Store each message, unless that tick or a later one has been sent. Returns why any was refused.
+
+    When two instances race for a schedule's first tick, one gets DuplicateKey.
+    """
+    batch = EnqueueBatch(tx, [tick.message for tick in due])
     yield from stripes.lock(tx, batch.stripes)
-    rows = yield _LOCK(schedule=schedule.encode())
-    if not rows or rows[0][0] < at:
-        yield (_ADVANCE if rows else _BEGIN)(rows=[(schedule.encode(), at)])
-        yield from batch.look_up()
-        batch.add([message])
-        yield from batch.store()
+    sent = {row[0]: row[1] for row in (yield _LOCK(schedules=[tick.schedule for tick in due]))}
+    yield from batch.look_up()
+
+    refusals: list[LeasebusError | None] = []
+    advanced: dict[bytes, int] = {}
+    for name, at, message in due:
+        outcome = batch.try_add([message]) if at > advanced.get(name, sent.get(name, 0)) else None
+        if isinstance(outcome, list):
+            advanced[name] = at
+        refusals.append(outcome if isinstance(outcome, LeasebusError) else None)
+    for statement, exists in (_BEGIN, False), (_ADVANCE, True):
+        if rows := [(name, at) for name, at in sorted(advanced.items()) if (name in sent) is exists]:
+            yield statement(rows=rows)
+    yield from batch.store()
+    return refusals
 
 
 def forget(schedule: str) -> Operation[None]:

@@ -194,7 +194,15 @@ async def test_a_refused_follow_up_rejects_and_sends_none(bus, client):
 
 @pytest.mark.parametrize(
     ("count", "options", "complaint"),
-    [(1001, {}, "at most 1,000"), (1, {"priority": 99}, "`priority`"), (1, {"group": "x" * 200}, "`group`")],
+    [
+        (1001, {}, "at most 1,000"),
+        (1, {"priority": 99}, "`priority`"),
+        (1, {"group": "x" * 200}, "`group`"),
+        pytest.param(
+            1, {"metadata": {"a": "x" * 500}}, "`metadata`", marks=pytest.mark.settings(max_metadata_bytes=500)
+        ),
+        pytest.param(200, {}, "at most 20,000 bytes", marks=pytest.mark.settings(max_body_bytes=20_000)),
+    ],
 )
 async def test_a_send_past_a_limit_fails_where_it_is_written(bus, client, count, options, complaint):
     went_on = []
@@ -206,6 +214,14 @@ async def test_a_send_past_a_limit_fails_where_it_is_written(bus, client, count,
 
     message = await handled(bus, client, adopt)
     assert (complaint in message.error.reason, message.attempt, went_on) == (True, 1, [])
+
+
+@pytest.mark.settings(max_metadata_bytes=200_000)
+async def test_a_handler_may_send_up_to_a_limit_that_was_raised(bus, client):
+    async def adopt(command: Adopt):
+        await bus.events.publish(Adopted(), metadata={"a": "x" * 100_000}, delay_seconds=600)
+
+    assert (await handled(bus, client, adopt)).state is State.COMPLETED
 
 
 async def test_a_follow_up_that_is_not_json_rejects(bus, client):
@@ -249,14 +265,6 @@ async def test_an_ack_that_is_too_large_for_a_proxy_is_not_a_reject(bus, client,
     relay.fault = lambda request: too_large if b'"ack"' in request.body else None
     message = await handled(bus, client, adopt)
     assert (message.state, "proxy's limit" in message.errors[0].reason) == (State.DELAYED, True)
-
-
-@pytest.mark.settings(max_payload_bytes=50)
-async def test_a_follow_up_that_is_itself_too_large_rejects(bus, client):
-    async def adopt(command: Adopt):
-        await bus.events.publish(Adopted(pet_id=10**60))
-
-    assert "`send[0].payload`" in (await handled(bus, client, adopt)).error.reason
 
 
 async def test_an_ack_that_gets_no_answer_is_not_a_reject(bus, client, relay):

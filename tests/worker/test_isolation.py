@@ -55,7 +55,6 @@ async def test_a_message_that_crashed_a_process_starts_alone_the_next_time(site,
     assert len(site.notes("quick")) == 15
 
 
-@pytest.mark.skip("needs lapses")
 async def test_a_message_that_takes_the_machine_down_fails_alone(site, client, clock):
     await client.put_queue("messages", max_attempts=2)
     await site.send("quick", *NEIGHBOURS[:7])

@@ -1,6 +1,7 @@
 """Probes for load balancers and orchestrators."""
 
 from leasebus.model.fields import Answer
+from leasebus.model.limits import Limits
 
 from ..access import Need
 from ..call import Call
@@ -15,6 +16,12 @@ class Status(Answer):
     status: str
 
 
+class Readiness(Status):
+    """All is well, and these are the limits on what is sent."""
+
+    limits: Limits
+
+
 @route("GET /health", Need.NOTHING)
 async def health(call: Call) -> Status:
     """Say that the process is up."""
@@ -22,7 +29,7 @@ async def health(call: Call) -> Status:
 
 
 @route("GET /ready", Need.NOTHING)
-async def ready(call: Call) -> Status:
+async def ready(call: Call) -> Readiness:
     """Say that the database answers."""
     await call.services.queues.now()
-    return Status("ready")
+    return Readiness("ready", call.services.queues.limits)

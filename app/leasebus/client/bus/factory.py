@@ -9,7 +9,7 @@ from leasebus.model.envelope import Envelope
 from leasebus.model.states import Kind
 
 from ..envelopes import SendOptions, envelope, from_json
-from .handlers import handling
+from ..handling.context import handling
 from .messages import Registry
 
 Enricher = Callable[[Any, dict[str, Any]], None]

@@ -13,6 +13,7 @@ from msgspec import UNSET
 from leasebus.model.delivery import Delivery
 from leasebus.model.envelope import Envelope
 from leasebus.model.errors import InvalidRequest
+from leasebus.model.limits import Limits
 from leasebus.model.states import Kind
 
 from ..envelopes import from_json
@@ -23,8 +24,6 @@ from ..handling.handler import Handler, HandlerOptions
 from ..handling.outcomes import Duration, NoHandler, Reject, Retry, Snooze
 from ..tracing import handler_span, traced
 from .messages import Declaration, Registry, declaration_of
-
-__all__ = ["CallNext", "Handlers", "Handling", "Metadata", "Middleware", "NoHandler", "handling", "retry_on"]
 
 CallNext = Callable[[], Awaitable[Any]]
 Middleware = Callable[[Any, Metadata, CallNext], Awaitable[Any]]
@@ -67,13 +66,14 @@ class Handlers:
                 )
             known[function] = handler
 
-    def time_limits(self, default_seconds: float | None) -> dict[tuple[str, int], float]:
-        """By name and version, how long a message's handlers may take together. Those with no limit are left out."""
+    def time_limits(self, default_seconds: float | None) -> dict[tuple[str, int] | None, float | None]:
+        """How long a message's handlers may take together, if limited: by name and version, or None for any other."""
         limits = {}
         for cls, handlers in self._by_message.items():
+            declaration = declaration_of(cls)
+            key = None if cls is self._registry.fallback else (declaration.name, declaration.version)
             seconds = sum(each.timeout_seconds or default_seconds or math.inf for each in handlers.values())
-            if seconds < math.inf:
-                limits[declaration_of(cls).name, declaration_of(cls).version] = seconds
+            limits[key] = seconds if seconds < math.inf else None
         return limits
 
     def needs_loop(self, envelope: Envelope) -> bool:
@@ -87,9 +87,11 @@ class Handlers:
         current = handling.get()
         return current is not None and current.handlers is self and current.attach(traced(envelope))
 
-    def begin(self, incoming: Delivery | Envelope) -> Handling:
-        queue, attempt = (incoming.queue, incoming.attempt) if isinstance(incoming, Delivery) else (None, 1)
-        return Handling(self, Metadata({}, incoming.operation_id, attempt, queue))
+    def begin(self, incoming: Delivery | Envelope, limits: Limits | None) -> Handling:
+        metadata = Metadata({}, incoming.operation_id)
+        if isinstance(incoming, Delivery):
+            metadata.attempt, metadata.queue, metadata.sent_at = incoming.attempt, incoming.queue, incoming.sent_at
+        return Handling(self, metadata, limits)
 
     async def run(
         self, incoming: Delivery | Envelope, current: Handling | None = None, timeout_seconds: float | None = None
@@ -102,7 +104,7 @@ class Handlers:
         if cls is None or cls not in self._by_message:
             raise NoHandler(f"There is no handler here for {incoming.name} version {incoming.version or 1}.")
         declaration = declaration_of(cls)
-        current = current or self.begin(incoming)
+        current = current or self.begin(incoming, Limits())
         current.metadata.update(from_json(incoming.metadata) or {})
         token = handling.set(current)
         try:

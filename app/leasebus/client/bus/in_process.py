@@ -18,8 +18,9 @@ from leasebus.model.states import Cause, Kind
 
 from ..blocking import is_blocking, run, wait_for
 from ..errors import MessageFailed
+from ..handling.outcomes import NoHandler
 from ..tracing import traced
-from .handlers import Handlers, NoHandler
+from .handlers import Handlers
 
 log = logging.getLogger("leasebus.bus")
 

@@ -89,6 +89,7 @@ class MessageCalls(Connected):
         lease_seconds: float | None = None,
         wait_seconds: float | None = None,
         claim_id: str | None = None,
+        worker: str | None = None,
     ) -> list[Delivery]:
         """Lease messages, waiting for a first one. An answer that is lost on the way strands nothing."""
         body = ClaimRequest(
@@ -96,6 +97,7 @@ class MessageCalls(Connected):
             lease_seconds=lease_seconds,
             wait_seconds=wait_seconds,
             claim_id=claim_id or new_id(),
+            worker=worker,
         )
         path = f"{queue_path(queue)}/claim"
         return (await self._session.call(Claimed, "POST", path, body, wait_seconds=wait_seconds)).deliveries

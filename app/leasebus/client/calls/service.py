@@ -2,19 +2,24 @@
 
 from collections.abc import Iterable
 from types import NoneType
-from typing import Any
 
+from leasebus.model.fields import Answer
 from leasebus.model.keys import Grant, Key, KeyList, KeyRequest, NewKey
+from leasebus.model.limits import Limits
 from leasebus.model.transport import TransportHealth, TransportList
 
 from ..http import segment
 from ..session import Connected
 
 
+class _Readiness(Answer):
+    limits: Limits | None = None
+
+
 class ServiceCalls(Connected):
-    async def ready(self) -> None:
-        """Return if the service and its database answer."""
-        await self._session.call(dict[str, Any], "GET", "/ready")
+    async def ready(self) -> Limits | None:
+        """Return if the service and its database answer, with the service's limits if it gives them."""
+        return (await self._session.call(_Readiness, "GET", "/ready")).limits
 
     async def create_key(self, name: str, grants: Iterable[Grant]) -> NewKey:
         """Make a key, which only this answer shows. If it is lost on the way, the repeat raises `KeyExists`."""

@@ -5,6 +5,7 @@ import os
 import sys
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -19,20 +20,20 @@ from leasebus.model.limits import MAX_BATCH_ITEMS, Limits
 from ..envelopes import encode
 
 _follow_up = msgspec.json.Decoder(FollowUp)
-# An operator can raise these limits, so only the service can apply them.
-_ANY_SIZE = Limits(payload_bytes=sys.maxsize, metadata_bytes=sys.maxsize, depth=500)
+_ANY_SIZE = Limits(payload_bytes=sys.maxsize, metadata_bytes=sys.maxsize, depth=500, body_bytes=sys.maxsize)
 
 
 class Metadata(dict[str, Any]):
     """A message's metadata, with the facts of its delivery as attributes."""
 
-    __slots__ = ("attempt", "lease_lost", "operation_id", "queue")
+    __slots__ = ("attempt", "lease_lost", "operation_id", "queue", "sent_at")
 
-    def __init__(self, values: dict[str, Any], operation_id: str, attempt: int = 1, queue: str | None = None) -> None:
+    def __init__(self, values: dict[str, Any], operation_id: str, attempt: int = 1) -> None:
         super().__init__(values)
         self.operation_id = operation_id
         self.attempt = attempt
-        self.queue = queue
+        self.queue: str | None = None
+        self.sent_at: datetime | None = None
         self.lease_lost = False
 
     @property
@@ -52,12 +53,14 @@ class Handling:
 
     handlers: object  # of the bus that it came through; what is sent on another bus goes out at once
     metadata: Metadata
+    limits: Limits | None  # the service's, if they are known
     send: list[FollowUp] = field(default_factory=list)
     result: Raw | UnsetType = UNSET
     over: bool = False
     succeeded: bool = False
     stop_by: float = math.inf  # the monotonic time after which a handler that still runs is refusing to stop
     pid: int = field(default_factory=os.getpid)
+    _sizes: list[int] = field(default_factory=list)  # of the messages in `send`
 
     def attach(self, envelope: Envelope) -> bool:
         """Have a message go out with the ack. False if there is no ack left to take it, so it must be sent now."""
@@ -71,8 +74,13 @@ class Handling:
                 "each send a part."
             )
         # Checked as the service will check it, so that a refusal is raised where the handler sends.
-        follow_up = raw_json.decode(_follow_up, encode(envelope))
-        prepare(follow_up, (), _ANY_SIZE)
+        encoded, limits = encode(envelope), self.limits or _ANY_SIZE
+        follow_up = raw_json.decode(_follow_up, encoded)
+        prepare(follow_up, (), limits)
+        del self._sizes[len(self.send) :]  # a call that failed took its messages back
+        if sum(self._sizes) + len(encoded) > limits.body_bytes:
+            raise TooLarge(f"What a handler sends with its ack must total at most {limits.body_bytes:,} bytes.")
+        self._sizes.append(len(encoded))
         self.send.append(follow_up)
         return True
 

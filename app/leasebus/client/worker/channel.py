@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from leasebus.model.delivery import Delivery, SettleItem
+from leasebus.model.limits import Limits
 
 from .options import Options
 
@@ -28,6 +29,7 @@ class Assignment(Struct):
 
 class Start(Struct, tag=True):
     deliveries: list[Delivery]
+    limits: Limits | None
 
 
 class Interrupt(Struct, tag=True):
@@ -42,7 +44,7 @@ class Leave(Struct, tag=True):
 class Loaded(Struct, tag=True):
     client: bytes  # pickled: only the application's code knows which service its bus uses, and with which key
     queues: list[str]
-    time_limits: list[tuple[tuple[str, int], float]]
+    time_limits: list[tuple[tuple[str, int] | None, float | None]]
 
 
 class NotLoaded(Struct, tag=True):

@@ -111,7 +111,7 @@ class _Process:
         match order:
             case Start():
                 for delivery in order.deliveries:
-                    self._tasks.start(delivery)
+                    self._tasks.start(delivery, order.limits)
             case Interrupt():
                 self._tasks.interrupt(order.receipt, lease_lost=order.lease_lost)
             case Leave():

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import os
 import socket
 import time
@@ -28,6 +29,7 @@ log = logging.getLogger("leasebus.worker")
 
 _WAIT_SECONDS = 10  # under half the default lease, so that waiting alone does not make an answer late
 _PAUSE_SECONDS = 1
+_LIMITS_SECONDS = 60  # how long until the service's limits are read again
 _AHEAD_SECONDS = 1  # how long a message that was claimed ahead waits for a handler
 _PARTING_SECONDS = 2  # with the default grace and STOP_SECONDS, under the 30 s that orchestrators allow
 
@@ -59,7 +61,7 @@ class Consumer:
         self._options = options
         self._queues = [check_queue_name(queue) for queue in dict.fromkeys(queues)]
         self._capacity = options.concurrency * options.processes
-        self._name = f"{socket.gethostname()}:{os.getpid()}"
+        self._name = f"{socket.gethostname()[:64]}:{os.getpid()}"
         self._suspects = Suspects()
         jobs.observers.append(self._suspects.observe)
 
@@ -67,6 +69,7 @@ class Consumer:
         self._largest_claim = MAX_BATCH_ITEMS
         self._unanswered: dict[str, str] = {}  # by queue, the id of the claim whose outcome is unknown
         self._reached = False  # whether the service has ever answered
+        self._limits_read_at = -math.inf
         self._out_of_grace = False
         self.stopping = False
         self.unreachable = False
@@ -160,14 +163,25 @@ class Consumer:
             # By the end of a wait, the pace that a larger claim was sized for would be out of date.
             wait_seconds=_WAIT_SECONDS if may_wait and count <= self._capacity else None,
             claim_id=self._unanswered.setdefault(queue, new_id()),
+            worker=self._name,
         )
         self._reached, self.unreachable = True, False
+        if deliveries and asked_at > self._limits_read_at + _LIMITS_SECONDS:
+            await self._read_limits()
         # A slow network, or a handler that blocked this loop, may have used up leases that nobody was extending yet.
         if time.monotonic() - asked_at > self._options.lease_seconds / 2:
             ours = await asyncio.gather(*(renew(self._client, each.receipt) for each in deliveries))
             deliveries = [delivery for delivery, is_ours in zip(deliveries, ours, strict=True) if is_ours]
         del self._unanswered[queue]
         return self._accept(deliveries, is_ahead=is_ahead)
+
+    async def _read_limits(self) -> None:
+        """They let a handler's send be refused where it is written. The service applies them in any case."""
+        self._limits_read_at = time.monotonic()
+        self._jobs.limits = None
+        with suppress(LeasebusError, TimeoutError):
+            async with asyncio.timeout(_PAUSE_SECONDS):
+                self._jobs.limits = await self._client.ready()
 
     def _accept(self, deliveries: list[Delivery], *, is_ahead: bool) -> int:
         count = len(deliveries)

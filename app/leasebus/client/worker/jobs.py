@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from leasebus.model.delivery import Delivery, SettledItem, SettleItem
+from leasebus.model.limits import Limits
 from leasebus.model.states import Action
 
 from ..calls.messages import item_refusal
@@ -38,6 +39,7 @@ class Job:
 class Jobs:
     def __init__(self, client: AsyncClient) -> None:
         self.client = client
+        self.limits: Limits | None = None  # the service's, if they are known
         self.held: dict[str, Job] = {}  # by receipt
         self.waiting: deque[Job] = deque()  # for a handler to come free
         self.observers: list[Callable[[Job], None]] = []  # each is called with a job that has its outcome

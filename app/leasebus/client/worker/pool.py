@@ -51,7 +51,7 @@ class Pool:
         while self._jobs.waiting and (room := self.room) > 0:
             process = max(self._open, key=lambda each: each.room)
             share = -(-len(self._jobs.waiting) // len(self._open))  # so that a few long jobs use every process
-            process.start(self._jobs.take(min(room, process.room, share)))
+            process.start(self._jobs.take(min(room, process.room, share)), self._jobs.limits)
             if process.retired_for:
                 self._jobs.notify()
 
@@ -174,5 +174,5 @@ class Pool:
 
     async def _run_alone(self, process: Process, job: Job) -> None:
         job.started_at = time.monotonic()
-        process.start([job])
+        process.start([job], self._jobs.limits)
         await self._jobs.until(lambda: job.outcome or process.retired_for, patience(job.crashes))

@@ -16,7 +16,7 @@ import msgspec
 
 from leasebus.model.delivery import SettleItem
 from leasebus.model.errors import StartupError
-from leasebus.model.limits import MIB
+from leasebus.model.limits import MIB, Limits
 
 from .channel import Assignment, Channel, Interrupt, Leave, Loaded, News, NotLoaded, Report, Start
 from .jobs import Job
@@ -33,7 +33,7 @@ class Process:
         self._options = assignment.options
         self._channel = Channel(News, self._hear)
         self._loading: asyncio.Future[Loaded | NotLoaded] = asyncio.get_running_loop().create_future()
-        self._time_limits: dict[tuple[str, int], float] = {}
+        self._time_limits: dict[tuple[str, int] | None, float | None] = {}
         self._heard_at = time.monotonic()
         self._started = 0
         self._kill_at = math.inf
@@ -83,10 +83,10 @@ class Process:
         left = self._options.max_messages - self._started if self._options.max_messages else math.inf
         return int(min(self._options.concurrency - len(self.running), left))
 
-    def start(self, jobs: list[Job]) -> None:
+    def start(self, jobs: list[Job], limits: Limits | None) -> None:
         for job in jobs:
             self.running[job.delivery.receipt] = job
-        self._channel.send(Start([job.delivery for job in jobs]))
+        self._channel.send(Start([job.delivery for job in jobs], limits))
         self._started += len(jobs)
         if self._started == self._options.max_messages:
             self.retire("max_messages")
@@ -133,7 +133,8 @@ class Process:
         self._kill()
 
     def _deadline(self, job: Job) -> float:
-        return (job.started_at or 0) + self._time_limits.get((job.delivery.name, job.delivery.version), math.inf)
+        seconds = self._time_limits.get((job.delivery.name, job.delivery.version), self._time_limits.get(None))
+        return (job.started_at or 0) + (seconds or math.inf)
 
     def _hear(self, news: News) -> None:
         self._heard_at = time.monotonic()

@@ -1,7 +1,6 @@
 """Telling which messages may take their worker down with them."""
 
 from leasebus.model.delivery import Delivery
-from leasebus.model.states import Action
 
 from .jobs import Job
 
@@ -24,20 +23,16 @@ class Suspects:
         self._corrections: dict[tuple[str, str], int] = {}  # by queue and id, what this worker has seen for itself
 
     def strikes(self, delivery: Delivery) -> int:
-        if delivery.attempt == 1 and not getattr(delivery, "lapses", 0):
-            return 0
-        return max(
-            getattr(delivery, "lapses", 0) + self._corrections.get((delivery.queue, delivery.operation_id), 0), 0
-        )
+        correction = self._corrections.get((delivery.queue, delivery.operation_id), 0)
+        return max((delivery.lapses or 0) + correction, 0)
 
     def observe(self, job: Job) -> None:
         """A message that killed a process gains a strike. One that ran and did not loses all of them."""
-        delivery = job.delivery
-        if not job.started_at or not (job.blame or int(getattr(delivery, "lapses", 0)) or delivery.attempt > 1):
+        if not job.started_at:
             return
-        key = delivery.queue, delivery.operation_id
+        key = job.delivery.queue, job.delivery.operation_id
         self._corrections.pop(key, None)
-        if job.outcome and job.outcome.action is not Action.ACK:
-            self._corrections[key] = 1 if job.blame else 0 - getattr(delivery, "lapses", 0)
-        if len(self._corrections) > _REMEMBERED:
-            del self._corrections[next(iter(self._corrections))]
+        if correction := 1 if job.blame else -(job.delivery.lapses or 0):
+            self._corrections[key] = correction
+            if len(self._corrections) > _REMEMBERED:
+                del self._corrections[next(iter(self._corrections))]

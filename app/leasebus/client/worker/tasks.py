@@ -8,6 +8,7 @@ from contextvars import copy_context
 from dataclasses import dataclass, field
 
 from leasebus.model.delivery import Delivery, SettleItem
+from leasebus.model.limits import Limits
 
 from ..bus.handlers import Handlers
 from ..handling.context import Handling
@@ -34,8 +35,8 @@ class Tasks:
         self._context = copy_context()  # each handler gets a copy, so none sees what another has set
         self._running: dict[str, _Running] = {}  # by receipt
 
-    def start(self, delivery: Delivery) -> None:
-        running = self._running[delivery.receipt] = _Running(delivery, self._handlers.begin(delivery))
+    def start(self, delivery: Delivery, limits: Limits | None) -> None:
+        running = self._running[delivery.receipt] = _Running(delivery, self._handlers.begin(delivery, limits))
         running.task = asyncio.create_task(self._run(running), context=self._context.copy())
         # A callback, because a task that is cancelled before its first step runs none of its code.
         running.task.add_done_callback(lambda _: self._end(running))

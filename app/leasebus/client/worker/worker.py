@@ -75,7 +75,7 @@ class _ThisLoop:
     def fill(self) -> None:
         for job in self._jobs.take(self.room):
             self._running[job.delivery.receipt] = job
-            self._tasks.start(job.delivery)
+            self._tasks.start(job.delivery, self._jobs.limits)
 
     def interrupt(self, job: Job) -> None:
         self._tasks.interrupt(job.delivery.receipt, lease_lost=job.lease_lost)

@@ -29,6 +29,9 @@ from tests.client.relay import BAD_GATEWAY, LOSE_ANSWER, NEVER_ANSWER
 from tests.client.shelter import Adopt, Adopted, ListPets, Pet
 from tests.support.waiting import PATIENCE, soon, until
 
+PROBLEM = b'{"type":"about:blank","title":"Error","status":500,"code":"internal_error","detail":"A fault."}'
+INTERNAL_ERROR = b"HTTP/1.1 500 Error\r\ncontent-length: %d\r\n\r\n%b" % (len(PROBLEM), PROBLEM)
+
 
 async def handled(bus, client, handler=None, message=None):
     """The message as it stands after one pass of a worker."""
@@ -406,7 +409,8 @@ async def test_stopping_hands_back_what_an_unanswered_claim_took(bus, client, re
     assert [each.attempt for each in await client.claim("messages", max_messages=5)] == [1, 1]
 
 
-async def test_an_outage_is_waited_out(bus, client, relay, work):
+@pytest.mark.parametrize("fault", [LOSE_ANSWER, INTERNAL_ERROR], ids=["lost", "internal"])
+async def test_an_outage_is_waited_out(bus, client, relay, work, fault):
     done = asyncio.Event()
 
     @bus.handler
@@ -415,7 +419,7 @@ async def test_an_outage_is_waited_out(bus, client, relay, work):
 
     await client.send("messages", envelope("pet.adopt"))
     bus.messages.client = AsyncClient(relay.url, retry_seconds=0)
-    relay.fail_next(LOSE_ANSWER)
+    relay.fail_next(fault)
     worker, task = work(bus, lease_seconds=600)
     assert await soon(done.wait())
     worker.stop()

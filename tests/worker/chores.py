@@ -81,14 +81,14 @@ async def holds_the_gil(_, metadata):
     re.fullmatch("(a+)+", "a" * 80 + "b")
 
 
-@chore(timeout_seconds=0.1)
+@chore(timeout_seconds=1)
 def sleeps_past_its_timeout(_, metadata):
     note("subprocess", metadata, subprocess.Popen(["sleep", "600"]).pid)
     note("stuck", metadata)
     time.sleep(600)
 
 
-@chore(timeout_seconds=0.1)
+@chore(timeout_seconds=1)
 async def ignores_its_timeout(_, metadata):
     note("stuck", metadata)
     while True:
@@ -96,7 +96,12 @@ async def ignores_its_timeout(_, metadata):
             await asyncio.sleep(600)
 
 
-@chore(timeout_seconds=0.1)
+@chore(timeout_seconds=1)
+async def leaves_a_thread_behind(_):
+    await asyncio.to_thread(time.sleep, 600)
+
+
+@chore(timeout_seconds=1)
 async def blocks_past_its_timeout(_, metadata):
     note("stuck", metadata)
     time.sleep(600)

@@ -72,25 +72,30 @@ async def test_a_message_that_takes_the_machine_down_fails_alone(site, client, c
 async def test_a_held_gil_loses_no_lease_and_in_the_end_costs_its_own_message(site, client):
     await client.put_queue("messages", max_attempts=1)
     await site.send("holds_the_gil")
-    await site.work("--lease", 1, "--max-blocked", 2)
+    await site.work("--lease", 1.5, "--max-blocked", 2, "--concurrency", 1)
     await site.noted("holds_the_gil")
-    await site.send("quick", max_attempts=5)
+    await site.send("quick")
+    first = (await client.get_message("messages", "holds_the_gil")).lease_expires_at
 
-    failed = await site.finished("holds_the_gil")
-    assert "GIL was blocked" in failed.error.reason and len(failed.errors) == 1
+    async def is_extended():
+        return ((await client.get_message("messages", "holds_the_gil")).lease_expires_at or first) > first
+
+    await until(is_extended)
+    await site.completed(1)
+    assert "GIL was blocked" in (await site.finished("holds_the_gil")).errors[-1].reason
     assert await ends(site, ["quick"]) == {(State.COMPLETED, 1)}
 
 
 async def test_a_handler_that_will_not_stop_is_killed_once_its_neighbours_have_finished(site, client):
     await client.put_queue("messages", max_attempts=1)
-    stubborn = "sleeps_past_its_timeout", "ignores_its_timeout"
+    stubborn = "sleeps_past_its_timeout", "ignores_its_timeout", "leaves_a_thread_behind"
     for name in "gated", *stubborn:
         await site.send(name)
     await site.work()
     await until(lambda: "(stuck)" in site.log)
     await site.send("quick")
     await site.completed(1)
-    assert (await site.counts()).leased == 3  # nothing is settled while it runs
+    assert (await site.counts()).leased == 4  # nothing is settled while it runs
     site.open_gate()
 
     for name in stubborn:
@@ -135,6 +140,21 @@ async def test_stopping_ends_a_stuck_handler_and_releases_its_message(site, clie
 
     message = await client.get_message("messages", "holds_the_gil")
     assert (message.state, message.attempt, is_gone(pid)) == (State.READY, 0, True)
+
+
+async def test_stopping_releases_what_a_crash_left_to_run_again(site):
+    await site.send("gated", "a", "b")
+    worker = await site.work("--grace", 600)
+    os.kill((await site.noted("gated", 2))[0][1], signal.SIGKILL)
+    await site.noted("gated", 3)
+    worker.terminate()
+
+    async def one_is_released():
+        return (await site.counts()).ready
+
+    await until(one_is_released)
+    site.open_gate()
+    assert await soon(worker.wait()) == 0
 
 
 async def test_a_signal_to_every_process_still_gives_handlers_their_grace(site):

@@ -26,7 +26,6 @@ async def test_processes_share_the_work_and_the_health_port_shows_it(site):
 
         assert await statuses() == [200, 200, 404]
         assert await shows("leasebus_worker_running 4.0") and await shows("leasebus_worker_processes 2.0")
-        await site.client.erase("messages", operation_ids=["e"])
         worker.terminate()
 
         async def is_unready():

@@ -3,6 +3,7 @@
 import math
 import os
 import sys
+from concurrent.futures import Future
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -59,6 +60,7 @@ class Handling:
     over: bool = False
     succeeded: bool = False
     stop_by: float = math.inf  # the monotonic time after which a handler that still runs is refusing to stop
+    executing: set[Future[Any]] = field(default_factory=set)  # what it has handed to the loop's executor
     pid: int = field(default_factory=os.getpid)
     _sizes: list[int] = field(default_factory=list)  # of the messages in `send`
 

@@ -5,6 +5,8 @@ import sys
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
+from .outcomes import Interrupted
+
 
 def set_up() -> None:
     """Load the apps, which must be done before a module can import models."""
@@ -21,12 +23,15 @@ def in_use() -> bool:
 @contextmanager
 def thread_connections() -> Iterator[None]:
     """Close this thread's connections if they are broken or past `CONN_MAX_AGE`, before a handler and after it."""
-    from django.db import close_old_connections, reset_queries
+    from django.db import close_old_connections, connections, reset_queries
 
     reset_queries()
     close_old_connections()
     try:
         yield
+    except Interrupted:
+        connections.close_all()  # it may have come between a query and its answer
+        raise
     finally:
         close_old_connections()
 

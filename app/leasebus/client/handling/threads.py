@@ -6,13 +6,17 @@ import os
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
-from .context import Handling
+from .context import Handling, handling
 from .outcomes import Interrupted
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 class _ThreadCall:
@@ -107,3 +111,21 @@ async def on_thread(function: Callable[[], Any], current: Handling) -> Any:
     if call.error is not None:
         raise call.error
     return call.result
+
+
+class WatchedExecutor(ThreadPoolExecutor):
+    """For `asyncio.to_thread`, whose thread runs on when the handler that awaits it is cancelled."""
+
+    def submit(self, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> Future[R]:
+        future = super().submit(function, *args, **kwargs)
+        if current := handling.get():
+            current.executing.add(future)
+            future.add_done_callback(current.executing.discard)
+        return future
+
+
+async def executor_calls_ended(current: Handling) -> None:
+    current.stop_by = min(current.stop_by, time.monotonic())
+    while running := current.executing.copy():
+        with suppress(asyncio.CancelledError):
+            await asyncio.gather(*map(asyncio.wrap_future, running), return_exceptions=True)

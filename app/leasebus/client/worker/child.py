@@ -22,6 +22,7 @@ from leasebus.model.errors import LeasebusError, StartupError
 
 from ..bus.bus import Bus
 from ..handling import django
+from ..handling.threads import WatchedExecutor
 from .channel import HEARTBEAT_SECONDS, Assignment, Channel, Interrupt, Leave, Loaded, NotLoaded, Order, Report, Start
 from .tasks import Tasks
 
@@ -50,6 +51,7 @@ class _Process:
     def __init__(self, assignment: Assignment) -> None:
         self._assignment = assignment
         self._loop = uvloop.new_event_loop()
+        self._loop.set_default_executor(WatchedExecutor())
         self._outcomes: list[SettleItem] = []
         self._signalled = False
         self._leaving = False

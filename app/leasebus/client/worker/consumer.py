@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import Protocol
 
 from leasebus.model.delivery import Delivery
-from leasebus.model.errors import LeasebusError, Unavailable, invalid
+from leasebus.model.errors import InternalError, LeasebusError, Unavailable, invalid
 from leasebus.model.fields import check_queue_name
 from leasebus.model.limits import MAX_BATCH_ITEMS
 
@@ -144,7 +144,7 @@ class Consumer:
                 continue
             try:
                 backlog = await self._claim(queue, count, may_wait=True) >= min(count, self._capacity)
-            except (Unavailable, UnexpectedAnswer) as error:
+            except (Unavailable, InternalError, UnexpectedAnswer) as error:
                 # Some proxies answer 404 while the service is away. From the start, that is a wrong URL.
                 if isinstance(error, UnexpectedAnswer) and not self._reached:
                     raise

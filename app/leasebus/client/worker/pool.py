@@ -35,7 +35,7 @@ class Pool:
         self._tasks: set[asyncio.Task[None]] = set()
         self._version = 0  # of the application's code
         self.processes: set[Process] = set()
-        self.replacing = True
+        self._replacing = True
         self.replaced: Counter[str] = Counter()  # by cause
         for process in loaded:
             self._adopt(process)
@@ -68,8 +68,17 @@ class Pool:
             process.retire("reload", self._assignment.options.grace_seconds)
         self._jobs.notify()
 
+    def stop(self) -> None:
+        """Start no more processes, and no more reruns."""
+        self._replacing = False
+        self._release_reruns()
+
+    def _release_reruns(self) -> None:
+        while self._reruns:
+            self._jobs.release(self._reruns.pop(0))
+
     async def close(self) -> None:
-        self.replacing = False
+        self.stop()
         processes = list(self.processes)
         for task in self._tasks:
             task.cancel()
@@ -127,9 +136,9 @@ class Pool:
                 job.crashes += 1
                 if len(unfinished) == 1 or job.crashes == _MOST_CRASHES:
                     job.blame = f"The handler's process {how}."
-            if job.blame and self.replacing and not job.lease_lost:
+            if job.blame and self._replacing and not job.lease_lost:
                 self._jobs.finish(job, outcomes.failed(job.delivery, job.blame))
-            elif process.at_fault and self.replacing and not job.lease_lost:
+            elif process.at_fault and self._replacing and not job.lease_lost:
                 self._reruns.append(job)
             else:
                 self._jobs.release(job)
@@ -140,14 +149,13 @@ class Pool:
 
     async def _replace(self) -> None:
         pause = 1
-        while self.replacing:
+        while self._replacing:
             process, version = Process(self._assignment), self._version
             try:
                 await process.load()
             except (StartupError, OSError) as error:
                 log.error("Cannot start a handler process, and will try again in %d s. %s", pause, error)
-                for job in self._reruns.copy():
-                    self.interrupt(job)
+                self._release_reruns()
                 await self._jobs.until(partial(self._is_outdated, version), pause)
                 pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
             else:

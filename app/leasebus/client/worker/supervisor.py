@@ -54,7 +54,7 @@ async def _supervise(
         consumer = Consumer(jobs, pool, queues or loaded.queues, assignment.options)
 
         def stop() -> None:
-            pool.replacing = False
+            pool.stop()
             consumer.stop()
 
         on_signal(stop)

@@ -12,6 +12,7 @@ from leasebus.model.limits import Limits
 
 from ..bus.handlers import Handlers
 from ..handling.context import Handling
+from ..handling.threads import executor_calls_ended
 from . import outcomes
 
 STOP_SECONDS = 2  # how long a handler that is told to stop has to clean up
@@ -63,6 +64,8 @@ class Tasks:
             # A handler that we cut short is not at fault, whatever it raises. One that leaks a cancellation is.
             if running.interrupted_at == math.inf:
                 running.outcome = outcomes.raised(delivery, error)
+            if isinstance(error, TimeoutError | asyncio.CancelledError):
+                await executor_calls_ended(current)
             if isinstance(error, KeyboardInterrupt):  # it may be meant for the program around a `Worker`
                 raise
         else:

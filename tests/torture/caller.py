@@ -11,6 +11,8 @@ from bench.connection import Connection
 
 from .checker import ANSWER
 
+ADMIN_KEY = "the-admin-key-of-the-torture"
+
 _FIRST_TIMEOUT = 0.7  # shorter than some pauses, so that requests take effect after their client has moved on
 _GIVE_UP_SECONDS = 120
 _REFUSAL = re.compile(r': (?P<status>\d{3}) (?:.*?"code":"(?P<code>\w+)")?')
@@ -25,7 +27,8 @@ class Answer(NamedTuple):
 class Caller:
     """One client's connections."""
 
-    def __init__(self, ports, history, random):
+    def __init__(self, ports, history, random, key=ADMIN_KEY):
+        self._key = key
         self._ports = ports
         self._history = history
         self._random = random
@@ -51,15 +54,14 @@ class Caller:
                 elif refusal["code"] != "unavailable":
                     self._history.object(ANSWER, str(error))
                     raise
-                elif "failed unexpectedly" in str(error):
-                    self._history.object(ANSWER, str(error))
             self._history.tally["requests with an unknown outcome"] += 1
             if not persist:
                 return None
             await asyncio.sleep(min(0.02 * tries, 0.2))
         raise AssertionError("unreachable")
 
-    def cut(self):
+    def close(self):
+        """Requests in flight are cut off, and later ones connect again."""
         for connection in self._connections.values():
             connection.close()
 
@@ -68,7 +70,7 @@ class Caller:
             port = self._random.choice(self._ports)
             if port in self._connections:
                 return port, self._connections[port]
-            connection = Connection(port, None)
+            connection = Connection(port, self._key)
             try:
                 await connection.open()
             except OSError:

@@ -15,7 +15,8 @@ STALE = "no stale receipt changes anything"
 REORDERED = "no group is reordered"
 ACK_AND_SEND = "an ack-and-send happens exactly once"
 EARLY = "no message is delivered before it is due"
-CLAIM_ID = "a repeated claim returns its live leases"
+CLAIM_ID = "a repeated claim_id gives the same deliveries"
+IN_FORCE = "a change that has been answered is in force everywhere"
 ANSWER = "every answer is one that the contract allows"
 
 _TICK = 0.001  # the coarsest that a database's clock may be
@@ -34,6 +35,9 @@ def check(history):
             groups[message.queue, message.group].append(message)
     for members in groups.values():
         violations += _check_group(members)
+    for first, second in history.repeated_claims:
+        violations += _check_repeated_claim(first, second)
+    violations += (Violation(IN_FORCE, str(probe)) for probe in history.probes if probe.seen != probe.expected)
     return violations
 
 
@@ -132,6 +136,15 @@ def _check_group(members):
         b_may_lead = a_accepted >= b_began and a.send is not b.send
         if not ((a_may_lead and a_left <= b_seen) or (b_may_lead and b_left <= a_seen)):
             yield Violation(REORDERED, "one was delivered before the one ahead of it had finished", (a, b))
+
+
+def _check_repeated_claim(first, second):
+    """Leases that had lapsed by the later answer prove nothing: once none holds, a repeat is a new claim."""
+    ended = max(first.ended, second.ended) + _TICK
+    a, b = first.live_at(ended), second.live_at(ended)
+    # Of two claims at once, either may have been answered before there was anything to take.
+    if a and (b or first.ended < second.began) and (differing := a.keys() ^ b.keys()):
+        yield Violation(CLAIM_ID, "only one of two answers had this live lease", ((a | b)[min(differing)].message,))
 
 
 def _first_seen(message):

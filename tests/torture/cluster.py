@@ -11,6 +11,8 @@ from tests.support.ports import free_port
 from tests.support.process import LEASEBUS, Serve, run
 from tests.support.programs import need
 
+from .caller import ADMIN_KEY
+
 
 class _Network(Proxy):
     async def _accept(self, reader, writer):
@@ -29,7 +31,7 @@ class _Instance:
         self.serve = None
 
     async def start(self):
-        self.serve = Serve(self._command, port=self.port, folder=self._folder)
+        self.serve = Serve(self._command, port=self.port, folder=self._folder, env={"LEASEBUS_ADMIN_KEY": ADMIN_KEY})
         await asyncio.to_thread(self.serve.wait_until_ready)
 
     def kill(self):
@@ -58,8 +60,7 @@ class Cluster:
 
     @classmethod
     @asynccontextmanager
-    async def running(cls, database, folder, random, prepare):
-        """`prepare` is given the first instance's port before any other starts, so all know what it defines."""
+    async def running(cls, database, folder, random):
         self = cls(random)
         async with AsyncExitStack() as stack:
             plans = [(f"sqlite:///{folder / 'leasebus.db'}", 1)]
@@ -79,8 +80,6 @@ class Cluster:
                 instance = _Instance(url, workers, folder)
                 stack.callback(instance.kill)
                 await instance.start()
-                if not self.instances:
-                    await prepare(instance.port)
                 self.instances.append(instance)
             yield self
 

@@ -99,6 +99,29 @@ class Message(Struct, gc=False):
         return "\n".join([f"{self.queue}/{self.operation_id}, group {self.group}", *lines, f"  finally {self.stored}"])
 
 
+class Claim(Struct, gc=False):
+    """The answer to a claim."""
+
+    began: float
+    ended: float
+    lease_seconds: float
+    leases: list[Lease]
+
+    def live_at(self, moment):
+        """By receipt, and as granted: whatever extends or settles them comes later."""
+        return {lease.receipt: lease for lease in self.leases if lease.began + self.lease_seconds > moment}
+
+
+class Probe(Struct, gc=False):
+    """What an instance did with a request that began after a change had been answered."""
+
+    change: str
+    answered: float
+    port: int
+    expected: object
+    seen: object
+
+
 class Violation(Struct):
     rule: str
     detail: str
@@ -112,6 +135,8 @@ class History:
     def __init__(self):
         self.sends = []
         self.messages = {}  # by queue and operation_id
+        self.repeated_claims = []  # pairs of answers to one claim_id, taken before any of their leases was settled
+        self.probes = []
         self.violations = []  # those that one answer is enough to show
         self.operations = 0  # message-level actions that were answered
         self.tally = Counter()

@@ -2,11 +2,22 @@
 
 from .trial import torture
 
+EXERCISED = [
+    "events",
+    "repeated sends",
+    "ack-and-send",
+    "lease_lost",
+    "actions inside claims",
+    "claims repeated",
+    "claims sent twice at once",
+    "tries of a change",
+    "requests with an unknown outcome",
+]
+
 
 async def test_the_guarantees_hold_under_faults(database, tmp_path):
     history, violations, log = await torture(database, tmp_path, seed=1, operations=10_000, rounds=1)
     print(log)  # shown on a failure
 
     assert not violations, "\n\n".join(map(str, violations[:5]))
-    for what in ("events", "repeated sends", "ack-and-send", "lease_lost", "requests with an unknown outcome"):
-        assert history.tally[what], f"the run had no {what}"
+    assert [what for what in EXERCISED if not history.tally[what]] == []

@@ -3,50 +3,20 @@
 import asyncio
 import time
 from collections import deque
-from datetime import datetime
+from contextlib import closing
 from itertools import count, islice
 
-import msgspec
-from msgspec import Struct
-
+from .answers import encode, read
 from .caller import Caller
-from .checker import ANSWER, CLAIM_ID, DUPLICATED, LOST
-from .history import DONE, DUPLICATE, NEW, Lease, Message, Send, Try
+from .checker import DUPLICATED, LOST
+from .history import DONE, DUPLICATE, NEW, Claim, Lease, Message, Send, Try
+from .settling import REFUSALS, Settling
 
 QUEUES = ("orders", "billing", "audit")
 FAN_OUT = QUEUES[1:]  # where the bus routes events
 
 _ACTIONS = ("ack", "retry", "release", "reject", "extend")
 _CHOICES = ["ack"] * 82 + ["retry"] * 5 + ["release"] * 5 + ["reject"] * 2 + ["extend"] * 5 + ["forget"]
-_RECEIPT_REFUSALS = ("lease_lost", "already_settled")
-
-encode = msgspec.json.Encoder().encode
-
-
-class _Delivery(Struct):
-    receipt: str
-    operation_id: str
-    payload: int
-    sent_at: datetime
-    lease_seconds: float
-    lease_expires_at: datetime
-
-
-class _Result(Struct):
-    duplicate: bool = False
-    code: str | None = None
-    lease_expires_at: datetime | None = None
-
-
-class _Body(_Result):
-    """The fields that we read, of any answer."""
-
-    results: list[_Result] | None = None
-    deliveries: list[_Delivery] = []
-    count: int = 0
-
-
-_decode = msgspec.json.Decoder(_Body).decode
 
 
 class Traffic:
@@ -65,6 +35,7 @@ class Client:
         self._history = traffic.history
         self._random = random
         self.caller = Caller(ports, traffic.history, random)
+        self._ports = ports
         self.nap = 0  # seconds for which it will next sit on its deliveries
 
     async def step(self):
@@ -79,20 +50,20 @@ class Client:
 
     async def drain(self, queue):
         """Ack whatever can be claimed, and return how much that was."""
-        leases = await self._claim(queue, {"max_messages": 500, "lease_seconds": 5, "claim_id": self._name()})
+        leases = (await self._claim(queue, {"max_messages": 500, "lease_seconds": 5, "claim_id": self._name()})).leases
         await self._settle([(lease, "ack") for lease in leases])
         return len(leases)
 
     async def redrive_all(self, queue):
         answer = await self.caller.call(b"POST /queues/%b/redrive" % queue.encode(), b'{"state": "failed"}')
-        self._history.count("redrives", _decode(answer.body).count)
+        self._history.count("redrives", read(answer).count)
 
     # Producing
 
     def _name(self):
         return f"{self._random.getrandbits(32):08x}-{next(self._traffic.numbers)}"
 
-    def _draft(self, send, queues):
+    def _envelope(self, send, queues):
         """Add a message to `send`, and return its envelope."""
         random, number = self._random, next(self._traffic.numbers)
         envelope = {"name": "work", "operation_id": f"{random.getrandbits(32):08x}-{number}", "payload": number}
@@ -119,7 +90,7 @@ class Client:
         send = self._new_send()
         queues = FAN_OUT if self._random.random() < 0.15 else [self._random.choice(QUEUES)]
         line = b"POST /events" if queues is FAN_OUT else b"POST /queues/%b/messages" % queues[0].encode()
-        envelopes = [self._draft(send, queues) for _ in range(size)]
+        envelopes = [self._envelope(send, queues) for _ in range(size)]
         request = (line, envelopes[0]) if size == 1 else (line + b"/batch", {"messages": envelopes})
         self._traffic.recent.append((send, *request))
         await self._post(send, *request, "events" if queues is FAN_OUT else "sends")
@@ -137,7 +108,7 @@ class Client:
             send.tries.append(ours[-1])
 
         if answer := await self.caller.call(line, encode(body), before=before, persist=self._random.random() < 0.7):
-            decoded = _decode(answer.body)
+            decoded = read(answer)
             results = decoded.results or [decoded]
             ours[-1].ended = answer.ended
             ours[-1].outcome = DUPLICATE if results[0].duplicate else NEW
@@ -160,16 +131,8 @@ class Client:
 
     async def _work(self, queue, size):
         random = self._random
-        request = {
-            "max_messages": size,
-            "lease_seconds": random.choice((0.1, 0.4, 1.5, 1.5, 1.5, 1.5)),
-            "wait_seconds": random.choice((0, 0.1)),
-            "claim_id": self._name() if random.random() < 0.6 else None,
-        }
-        leases = held = await self._claim(queue, request)
+        leases = held = await self._claim_and_maybe_repeat(queue, self._claim_request(size))
         try:
-            if leases and request["claim_id"] and random.random() < 0.1:
-                leases = held = await self._claim_again(queue, request, leases)
             if leases and self.nap:
                 nap, self.nap = self.nap, 0
                 await asyncio.sleep(nap)
@@ -179,15 +142,53 @@ class Client:
                 for lease, action in actions:
                     if action == "ack" and not plain:
                         self._plan_ack(lease)
-                await self._settle([each for each in actions if each[1] != "forget"], persist=random.random() < 0.7)
                 held = [lease for lease, action in actions if action == "extend"]
+                actions = [each for each in actions if each[1] != "forget"]
+                if actions and random.random() < 0.3:
+                    more = (await self._claim(queue, self._claim_request(size), actions)).leases
+                    leases, held = leases + more, held + more
+                else:
+                    await self._settle(actions, persist=random.random() < 0.7)
         finally:
             self._traffic.old_leases.extend(leases)
 
-    async def _claim(self, queue, request):
-        answer = await self.caller.call(b"POST /queues/%b/claim" % queue.encode(), encode(request))
+    def _claim_request(self, size):
+        return {
+            "max_messages": size,
+            "lease_seconds": self._random.choice((0.1, 0.4, 1.5, 1.5, 1.5, 1.5)),
+            "wait_seconds": self._random.choice((0, 0.1)),
+            "claim_id": self._name() if self._random.random() < 0.6 else None,
+        }
+
+    async def _claim_and_maybe_repeat(self, queue, request):
+        if not request["claim_id"] or self._random.random() < 0.75:
+            return (await self._claim(queue, request)).leases
+        if self._random.random() < 0.4:
+            claims = [await self._claim(queue, request) for _ in range(2)]
+            self._history.tally["claims repeated"] += 1
+        else:
+            async with asyncio.TaskGroup() as tasks:
+                twins = [tasks.create_task(self._claim_on(self._ports[end], queue, request)) for end in (0, -1)]
+            claims = [twin.result() for twin in twins]
+            self._history.tally["claims sent twice at once"] += 1
+        self._history.repeated_claims.append(claims)
+        return list({lease.receipt: lease for claim in claims for lease in claim.leases}.values())
+
+    async def _claim_on(self, port, queue, request):
+        with closing(Caller([port], self._history, self._random)) as caller:
+            return await self._claim(queue, request, caller=caller)
+
+    async def _claim(self, queue, request, actions=(), caller=None):
+        """Settle `actions` in the same request."""
+        began, settling = time.time(), Settling(self._history, actions)
+        body = encode(request | {"settle": settling.items} if actions else request)
+        line = b"POST /queues/%b/claim" % queue.encode()
+        answer = await (caller or self.caller).call(line, body, before=settling.begin)
+        decoded = read(answer)
+        settling.end(answer.ended, decoded.settled)
+        self._history.tally["actions inside claims"] += len(actions)
         leases = []
-        for delivery in _decode(answer.body).deliveries:
+        for delivery in decoded.deliveries:
             message = self._history.messages.get((queue, delivery.operation_id))
             if message is None or message.payload != delivery.payload:
                 self._history.object(LOST, f"this is not what was sent to {queue}: {delivery}")
@@ -200,15 +201,7 @@ class Client:
                 message.leases.append(lease)
             leases.append(lease)
         self._history.count("deliveries", len(leases))
-        return leases
-
-    async def _claim_again(self, queue, request, leases):
-        again = {lease.receipt: lease for lease in await self._claim(queue, request)}
-        for lease in leases:
-            if lease.receipt not in again and lease.expires > time.time():
-                self._history.object(CLAIM_ID, "the repeat left out a lease that still held", lease.message)
-        self._history.tally["claims repeated by claim_id"] += 1
-        return list((again | {lease.receipt: lease for lease in leases}).values())
+        return Claim(began, answer.ended, request["lease_seconds"], leases)
 
     def _plan_ack(self, lease, *, sending=False):
         """Its result and what it sends are this lease's alone, so the end shows which ack it was that counted."""
@@ -218,43 +211,21 @@ class Client:
             lease.ack_body = {"result": lease.result}
             if sending or random.random() < 0.25:
                 lease.follow_up, queue = self._new_send(), random.choice((*QUEUES, None))
-                envelope = self._draft(lease.follow_up, [queue] if queue else FAN_OUT)
+                envelope = self._envelope(lease.follow_up, [queue] if queue else FAN_OUT)
                 lease.ack_body["send"] = [envelope | ({"queue": queue} if queue else {"kind": "event"})]
 
     async def _settle(self, actions, *, persist=True):
         if not actions:
             return
-        for lease, action in actions:
-            if action == "ack" and lease.ack_body is None:
-                lease.ack_body = {}
-        bodies = [lease.ack_body if action == "ack" else {} for lease, action in actions]
+        settling = Settling(self._history, actions)
+        line, body = b"POST /receipts/batch", {"items": settling.items}
         if len(actions) == 1:
-            line, body = f"POST /receipts/{actions[0][0].receipt}/{actions[0][1]}".encode(), bodies[0]
-        else:
-            pairs = zip(actions, bodies, strict=True)
-            items = [{"receipt": lease.receipt, "action": action, **body} for (lease, action), body in pairs]
-            line, body = b"POST /receipts/batch", {"items": items}
-        tries = []
-
-        def before(now):
-            tries[:] = [Try(action, now) for _, action in actions]
-            for (lease, action), each in zip(actions, tries, strict=True):
-                lease.tries.append(each)
-                if lease.follow_up and action == "ack":
-                    lease.follow_up.tries.append(each)
-
-        answer = await self.caller.call(line, encode(body), before=before, refusals=_RECEIPT_REFUSALS, persist=persist)
-        if answer is None:
-            return
-        decoded = _decode(answer.body) if answer.body else _Body(code=answer.refusal)
-        for (lease, action), each, result in zip(actions, tries, decoded.results or [decoded], strict=True):
-            each.ended, each.outcome = answer.ended, result.code or DONE
-            if result.lease_expires_at:
-                lease.expires = max(lease.expires, result.lease_expires_at.timestamp())
-            if result.code and result.code not in _RECEIPT_REFUSALS:
-                self._history.object(ANSWER, f"`{action}` was refused with {result.code}", lease.message)
-            sending = action == "ack" and lease.follow_up
-            self._history.count(result.code or ("ack-and-send" if sending else action))
+            [body] = settling.items
+            line = f"POST /receipts/{body.pop('receipt')}/{body.pop('action')}".encode()
+        answer = await self.caller.call(line, encode(body), before=settling.begin, refusals=REFUSALS, persist=persist)
+        if answer:
+            decoded = read(answer)
+            settling.end(answer.ended, decoded.results or [decoded])
 
     async def _reuse(self):
         """Try anything with old receipts: stale, settled, or merely lapsed."""
@@ -294,6 +265,6 @@ class Client:
 
         line = f"POST /queues/{message.queue}/{action}".encode()
         answer = await self.caller.call(line, encode({"operation_ids": [message.operation_id]}), before=before)
-        changed = _decode(answer.body).count
+        changed = read(answer).count
         tries[-1].ended, tries[-1].outcome = answer.ended, DONE if changed else "nothing to do"
         self._history.count(f"{action}s" if changed else "repairs with nothing to do")

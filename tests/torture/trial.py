@@ -1,4 +1,4 @@
-"""One run: traffic under faults, then calm until every queue is worked off, then the verdict."""
+"""One run: traffic under faults, then calm until every queue is worked off, then the check."""
 
 import asyncio
 import time
@@ -8,11 +8,13 @@ import msgspec
 
 from tests.support.waiting import until
 
+from .administrator import Administrator
+from .answers import encode
 from .caller import Caller
 from .checker import DUPLICATED, LOST, check
 from .cluster import Cluster
 from .history import History, Stored
-from .traffic import FAN_OUT, QUEUES, Client, Traffic, encode
+from .traffic import FAN_OUT, QUEUES, Client, Traffic
 
 _SETTINGS = {"max_attempts": 3, "backoff_seconds": 0.02, "max_backoff_seconds": 0.1}
 
@@ -42,16 +44,17 @@ class Trial:
             await caller.call(f"PUT /queues/{queue}".encode(), encode(_SETTINGS))
         for queue in FAN_OUT:
             await caller.call(f"PUT /routes/{queue}".encode(), encode({"match": {"kind": "event"}, "queue": queue}))
-        caller.cut()
+        caller.close()
 
     async def run(self, ports, operations, faults, rounds):
         """Strike with each of `faults`, `rounds` times, at even steps through the operations."""
         self._clients = [Client(self._traffic, ports, Random(self.random.random())) for _ in range(self._size)]
+        self._lives = {}
         schedule = [fault for _ in range(rounds) for fault in self.random.sample(faults, len(faults))]
         start, share = self.history.operations, operations / len(schedule)
         try:
             async with asyncio.TaskGroup() as self._tasks:
-                for client in self._clients:
+                for client in [*self._clients, Administrator(self.history, ports, Random(self.random.random()))]:
                     self._lives[client] = self._tasks.create_task(self._live(client))
                 for number, fault in enumerate(schedule):
                     # The clients may run well past the next fault, so that each strikes in mid-flow.
@@ -65,7 +68,7 @@ class Trial:
             await self._take_stock()
         finally:
             for client in self._clients:
-                client.caller.cut()
+                client.caller.close()
 
     @property
     def faults(self):
@@ -84,7 +87,7 @@ class Trial:
 
     async def cut_the_clients_off(self):
         for client in self._clients:
-            client.caller.cut()
+            client.caller.close()
 
     async def _live(self, client, after=None):
         if after:
@@ -96,7 +99,7 @@ class Trial:
                 await self._go.wait()
                 await client.step()
         finally:
-            client.caller.cut()
+            client.caller.close()
 
     async def _reach(self, operations, allowed):
         self._allowed = max(allowed, operations + 200)
@@ -155,7 +158,8 @@ async def _finished(caller, queue):
 async def torture(database, folder, *, seed, operations, rounds):
     """Returns the history, its violations, and what the instances logged."""
     trial = Trial(seed)
-    async with Cluster.running(database, folder, trial.random, trial.prepare) as cluster:
+    async with Cluster.running(database, folder, trial.random) as cluster:
         ports = [instance.port for instance in cluster.instances]
+        await trial.prepare(ports[0])
         await trial.run(ports, operations, cluster.faults + trial.faults, rounds)
     return trial.history, check(trial.history), "".join(instance.log for instance in cluster.instances)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
 from itertools import chain
@@ -26,6 +26,7 @@ app = typer.Typer()
 
 _PREVIEWED = 10
 _REASON_WIDTH = 80
+_IDS_PER_URL = 50
 
 
 @dataclass
@@ -52,6 +53,9 @@ class Selection:
             if not (cursor := page.next_cursor):
                 return
         terminal.warn("There may be more. Raise --limit, or give --all.")
+
+    def by_id(self, client: "Client", queue: str) -> dict[str, "Message"]:
+        return {message.operation_id: message for page in self.pages(client, queue) for message in page}
 
 
 @dataclass(frozen=True)
@@ -186,22 +190,20 @@ def _run(repair: _Repair, queue: str, selection: Selection, remote: Remote, *, d
 
 def _warn_of_spared(repair: _Repair, client: "Client", queue: str, selection: Selection) -> int:
     """Say why the repair would not change a message that was named by its id. Returns how many there are."""
-    if not selection.operation_ids:
-        return 0
-    by_id = Selection(selection.operation_ids)
-    objections: dict[str, str | None] = dict.fromkeys(selection.operation_ids, f"is not in {queue}")
+    ids, spared = selection.operation_ids or [], 0
     with suppress(Forbidden):  # a key that may manage a queue need not be allowed to read it
-        for message in chain.from_iterable(by_id.pages(client, queue)):
-            mismatch = f"is {message.state}, and does not match the other options" if selection != by_id else None
-            objections[message.operation_id] = repair.objection(message) or mismatch
-        if selection != by_id:
-            for message in chain.from_iterable(selection.pages(client, queue)):
-                objections[message.operation_id] = repair.objection(message)
-        warnings = [f"The message {id} {objection}." for id, objection in objections.items() if objection]
-        for warning in warnings:
-            terminal.warn(warning)
-        return len(warnings)
-    return 0
+        for at in range(0, len(ids), _IDS_PER_URL):
+            some = ids[at : at + _IDS_PER_URL]
+            named = Selection(some).by_id(client, queue)
+            narrowed = replace(selection, operation_ids=some)
+            matching = named if narrowed == Selection(some) else narrowed.by_id(client, queue)
+            for id in some:
+                objection = repair.objection(named[id]) if id in named else f"is not in {queue}"
+                if objection or id not in matching:
+                    objection = objection or f"is {named[id].state}, and does not match the other options"
+                    terminal.warn(f"The message {id} {objection}.")
+                    spared += 1
+    return spared
 
 
 def _preview(repair: _Repair, pages: Iterator[list["Message"]], *, err: bool) -> tuple[list[str], list[str]]:

@@ -41,9 +41,6 @@ class Collection(Generic[T]):
         """Whether there was one."""
         return await self.change(name, lambda *_: None) is not None
 
-    async def find(self, name: str) -> T | None:
-        return self.items.get(name)
-
     def apply(self, name: str, body: bytes | None) -> None:
         value = self.documents.decode(body)
         if value == self.items.get(name):

@@ -66,7 +66,8 @@ class Sdk(Interface):
         return [delivery.receipt.encode() for delivery in deliveries]
 
     async def ack(self, queue: bytes, receipts: list[bytes]) -> None:
-        await asyncio.gather(*(self._sdk.ack(receipt.decode()) for receipt in receipts))
+        acks = [self._sdk.ack(receipt.decode()) for receipt in receipts]
+        await (acks[0] if len(acks) == 1 else asyncio.gather(*acks))
 
     async def ack_and_send(self, receipt: bytes, queue: bytes) -> None:
         await self._sdk.ack(receipt.decode(), send=[(queue.decode(), _envelope(self.new_ids(1, queue)[0]))])

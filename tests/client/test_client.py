@@ -17,8 +17,13 @@ from leasebus.client import (
     State,
     TooLarge,
     Unauthorized,
+    Worker,
     envelope,
 )
+from leasebus.model.delivery import SettleItem
+from leasebus.model.states import Action
+from tests.client.relay import LOSE_ANSWER
+from tests.client.shelter import Adopt, Adopted
 
 
 async def claimed(client, queue="orders", **options):
@@ -92,6 +97,19 @@ async def test_the_url_and_key_come_from_the_environment(service, monkeypatch):
 def test_a_url_that_cannot_work_is_refused_at_once(url):
     with pytest.raises(InvalidRequest, match="such as http"):
         AsyncClient(url)
+
+
+async def test_a_claim_settles_first_and_names_its_worker_even_if_its_answer_is_lost(relayed, relay):
+    await relayed.send_batch("orders", [envelope("step", group="g", operation_id=id) for id in "ab"])
+    (first,) = await relayed.claim("orders", max_messages=2)
+    items = [SettleItem(receipt=receipt, action=Action.ACK) for receipt in (first.receipt, "nonsense")]
+    relay.fail_next(LOSE_ANSWER)
+
+    deliveries = await relayed.claim("orders", settle=items, worker="web-1")
+
+    assert [each.operation_id for each in deliveries] == ["b"]
+    assert [each.code for each in deliveries.settled] == [None, "not_found"]
+    assert (await relayed.get_message("orders", "b")).worker == "web-1"
 
 
 async def test_retry_release_and_extend(client):
@@ -179,3 +197,20 @@ async def test_a_cancelled_caller_harms_no_other_and_closing_finishes_the_rest(c
     await client.close()
     assert not (await second).duplicate
     assert [each.name for each in await client.claim("orders", max_messages=2)] == ["b"]
+
+
+async def test_handlers_and_other_senders_of_one_id_make_one_message(bus, client):
+    @bus.handler
+    async def order(event: Adopted):
+        await bus.commands.dispatch(Adopt(), operation_id="once")
+
+    @bus.handler
+    async def adopt(command: Adopt): ...
+
+    for pet_id in range(3):
+        await bus.events.publish(Adopted(pet_id))
+    await Worker(bus).drain()
+    await bus.commands.dispatch(Adopt(), operation_id="once")
+
+    counts = (await client.get_queue("messages")).counts
+    assert (counts.completed, counts.failed, counts.ready) == (4, 0, 0)

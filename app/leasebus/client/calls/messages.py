@@ -24,6 +24,12 @@ from ..transactional import outbox
 _PLACE_IN_BATCH = re.compile(r"items\[\d+\]\.")  # of a request that the caller never saw
 
 
+class Deliveries(list[Delivery]):
+    """What a claim leased. `settled` has a result for each item of its `settle`, with a `code` if that was refused."""
+
+    settled: list[SettledItem]
+
+
 def queue_path(queue: str) -> str:
     return f"/queues/{check_queue_name(queue)}"
 
@@ -89,18 +95,26 @@ class MessageCalls(Connected):
         lease_seconds: float | None = None,
         wait_seconds: float | None = None,
         claim_id: str | None = None,
+        settle: Iterable[SettleItem] = (),
         worker: str | None = None,
-    ) -> list[Delivery]:
-        """Lease messages, waiting for a first one. An answer that is lost on the way strands nothing."""
+    ) -> Deliveries:
+        """Lease messages, waiting for a first one. An answer that is lost on the way strands nothing.
+
+        `settle` is committed first, in the same request. `worker` names the caller on the messages that it holds.
+        """
         body = ClaimRequest(
             max_messages=max_messages,
             lease_seconds=lease_seconds,
             wait_seconds=wait_seconds,
             claim_id=claim_id or new_id(),
+            settle=list(settle) or None,
             worker=worker,
         )
         path = f"{queue_path(queue)}/claim"
-        return (await self._session.call(Claimed, "POST", path, body, wait_seconds=wait_seconds)).deliveries
+        claimed = await self._session.call(Claimed, "POST", path, body, wait_seconds=wait_seconds)
+        deliveries = Deliveries(claimed.deliveries)
+        deliveries.settled = claimed.settled or []
+        return deliveries
 
     async def ack(
         self, receipt: str, result: Any = None, *, send: Iterable[Envelope | tuple[str, Envelope]] = ()

@@ -7,7 +7,7 @@ from leasebus.model.envelope import Template
 from leasebus.model.keys import Grant, KeyAction
 from leasebus.model.route import Match, RouteRequest
 from leasebus.model.schedule import ScheduleRequest
-from tests.client.shelter import Adopt, Adopted
+from tests.client.shelter import Adopt, Adopted, Pet
 
 
 async def test_routes_steer_the_bus(client):
@@ -58,7 +58,7 @@ async def test_a_key_that_may_only_send_can_wait_for_its_command(service, client
 
     @bus.handler
     async def adopt(command: Adopt):
-        return command
+        return Pet(pet_id=command.pet_id)
 
     work(bus)
     async with Bus(service.url, made.key) as shop:

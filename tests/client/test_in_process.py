@@ -1,4 +1,5 @@
 import asyncio
+import sys
 
 import httpx
 import pytest
@@ -7,6 +8,7 @@ from fastapi import FastAPI
 from leasebus.client import Bus, BusMiddleware, InvalidRequest, MessageFailed
 from leasebus.client.bus import in_process
 from tests.client.shelter import Adopt, Adopted, ListPets, Pet
+from tests.support.process import ROOT, run
 
 
 @pytest.fixture
@@ -103,5 +105,28 @@ def test_a_blocking_call_that_would_deadlock_is_an_error():
     async def adopt(command: Adopt):
         bus.sync.queries.execute(ListPets())
 
+    @bus.handler
+    async def list_pets(query: ListPets): ...
+
     with pytest.raises(MessageFailed, match="Await the async one"):
         bus.sync.commands.dispatch(Adopt()).result()
+
+
+def test_a_forked_child_does_not_leave_its_message_to_a_scope_that_it_will_never_end():
+    program = """if True:
+        import os
+        from leasebus.client import Bus
+        from tests.client.shelter import Adopt
+        bus = Bus("in-process")
+
+        @bus.handler
+        def adopt(command: Adopt):
+            print("handled", flush=True)
+
+        with bus.scope():
+            if not os.fork():
+                bus.sync.commands.dispatch(Adopt())
+                os._exit(0)
+            os.wait()
+    """
+    assert run(sys.executable, "-c", program, cwd=ROOT).stdout == "handled\n"

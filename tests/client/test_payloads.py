@@ -212,8 +212,10 @@ class Generator:
             # With a default, a key that is not found goes unnoticed.
             fields[name] = kind, Field(self.random.choice([..., None]), **options)
         if self.random.random() < 0.7:
-            record = create_model("Record", __config__=ConfigDict(**config), **fields).model_construct()
-            record.__dict__.clear()
+            record = object.__new__(create_model("Record", __config__=ConfigDict(**config), **fields))
+            extra = {} if config.get("extra") == "allow" else None
+            state = {"__pydantic_fields_set__": set(values), "__pydantic_extra__": extra, "__pydantic_private__": None}
+            record.__setstate__({"__dict__": {}, **state})
         else:
             namespace = {name: field for name, (_, field) in fields.items()}
             namespace["__annotations__"] = {name: kind for name, (kind, _) in fields.items()}
@@ -221,7 +223,7 @@ class Generator:
             config.pop("defer_build", None)
             cls = pydantic.dataclasses.dataclass(type("Record", (), namespace), config=ConfigDict(**config), **options)
             record = object.__new__(cls)
-        record.__dict__.update(values)
+        record.__dict__.update(values)  # past validation, which would want each value under its alias
         return record
 
 

@@ -4,6 +4,7 @@ import asyncio
 
 from tests.support.api import Queue, answer, envelope, ids, problem
 
+NO_LIMITS = {"limits": {}}
 DEFAULTS = {
     "lease_seconds": 300,
     "max_attempts": 10,
@@ -15,18 +16,18 @@ DEFAULTS = {
 
 async def test_put_creates_a_queue_and_changes_only_the_settings_given(queue):
     await queue.configure()
-    assert (await queue.describe())["settings"] == DEFAULTS
+    assert (await queue.describe())["settings"] == NO_LIMITS | DEFAULTS
 
     await queue.configure(lease_seconds=1.5)
     await queue.configure(max_attempts=3, lease_seconds=None)
 
-    assert (await queue.describe())["settings"] == DEFAULTS | {"lease_seconds": 1.5, "max_attempts": 3}
+    assert (await queue.describe())["settings"] == NO_LIMITS | DEFAULTS | {"lease_seconds": 1.5, "max_attempts": 3}
 
 
 async def test_concurrent_changes_to_different_settings_all_stand(queue):
     await asyncio.gather(queue.send(), *(queue.configure(**{name: 7}) for name in DEFAULTS))
 
-    assert (await queue.describe())["settings"] == dict.fromkeys(DEFAULTS, 7)
+    assert (await queue.describe())["settings"] == NO_LIMITS | dict.fromkeys(DEFAULTS, 7)
 
 
 async def test_a_setting_is_in_force_at_once(queue):
@@ -90,7 +91,7 @@ async def test_a_forced_delete_leaves_nothing_for_the_next_queue_of_that_name(qu
     problem(await http.get(queue.path), 404, "not_found")
     await queue.deliver("completed", group="g")
     assert await queue.counts() == {"leased": 1}
-    assert (await queue.describe())["settings"] == DEFAULTS
+    assert (await queue.describe())["settings"] == NO_LIMITS | DEFAULTS
     assert await other.counts() == {"ready": 1}
 
 

@@ -8,7 +8,7 @@ import pytest
 from leasebus.model.delivery import ClaimRequest
 from leasebus.model.errors import Unavailable
 from leasebus.queues import writer
-from leasebus.store.operations import claiming
+from leasebus.store.operations import probing
 from leasebus.store.transaction import Hook
 from tests.support.api import Queue, answer, envelope, ids, problem
 from tests.support.intercepting import around_batch
@@ -32,7 +32,7 @@ async def test_a_batch_is_dealt_in_the_order_of_delivery(queue, park):
     assert ids(await queue.claim(10)) == ["left"]
 
 
-@pytest.mark.settings(max_body_bytes=30_000)
+@pytest.mark.settings(max_body_bytes=40_000)
 async def test_a_delivery_is_cut_at_the_limit_of_an_answer(queue, park):
     claim = await park(queue, 100)
 
@@ -114,9 +114,9 @@ async def test_a_fault_in_one_queues_claim_spares_the_others(service, http, monk
         def stripes_to_select(self, tx, queue_id):
             return [0]
 
-        def select(self, tx, claim, due):
-            assert claim.queue_id != tx.queue_ids["broken"]
-            return super().select(tx, claim, due)
+        def select(self, tx, wanted, inner):
+            assert wanted.queue_id != tx.queue_ids["broken"]
+            return super().select(tx, wanted, inner)
 
     monkeypatch.setattr(writer, "HOOKS", (*writer.HOOKS, Broken()))
     together = (service.queues.claim(queue.name, ClaimRequest()) for queue in queues)
@@ -149,7 +149,7 @@ async def test_a_probe_that_fails_is_made_again(queue, service, park):
     database, read = service.queues.database, service.queues.database.read
 
     async def failing_once(operation, *arguments, **options):
-        if operation is claiming.first_due:
+        if operation is probing.probe:
             database.read = read
             raise Unavailable("The connection broke.")
         return await read(operation, *arguments, **options)

@@ -32,6 +32,7 @@ class Delivery(Answer):
     payload_base64: fields.BinaryPayload | None = None
     group: fields.Group | None = None
     traceparent: fields.Traceparent | None = None
+    tenant: fields.Tenant | None = None
     lapses: Annotated[int, doc("How many of its earlier leases ran out unanswered, if any did.")] | None = None
 
 

@@ -15,7 +15,21 @@ from .states import Kind, State
 DEFAULT_PRIORITY = 4
 
 _TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
-_DELIVERY_OVERHEAD = 480  # a delivery's field names, times and receipt
+_DELIVERY_OVERHEAD = 512  # a delivery's field names, times and receipt
+
+
+class Debounce(Request):
+    """The message supersedes the one in its queue with the same `key` that has never been delivered."""
+
+    key: fields.DebounceKey
+    seconds: Annotated[fields.Duration, doc("It is due after this long.")]
+    max_seconds: (
+        Annotated[
+            fields.Duration,
+            doc("But no later than this after the first of its run. The default is ten times `seconds`."),
+        ]
+        | None
+    ) = None
 
 
 class Template(Request, kw_only=True):
@@ -41,6 +55,8 @@ class Template(Request, kw_only=True):
     ) = None
     max_attempts: fields.MaxAttempts | None = None
     traceparent: fields.Traceparent | None = None
+    tenant: fields.Tenant | None = None
+    debounce: Debounce | None = None
 
 
 class Envelope(Template, kw_only=True):
@@ -93,6 +109,12 @@ class Identity(NamedTuple):
         return list(dict.fromkeys("payload" if field == "is_binary" else field for field in differing))
 
 
+class PreparedDebounce(NamedTuple):
+    key: bytes
+    delay: int
+    max_delay: int
+
+
 class PreparedMessage(Struct, gc=False):
     """A checked envelope and the queues that get a copy of it."""
 
@@ -113,6 +135,8 @@ class PreparedMessage(Struct, gc=False):
     max_attempts: int | None
     traceparent: bytes | None
     size: int  # at least the length of its delivery
+    tenant: bytes | None = None
+    debounce: PreparedDebounce | None = None
     routed: bool = False  # sent on the bus, where its id is one message whatever the queues
     transient: bool = False  # removed soon after any outcome
 
@@ -131,7 +155,7 @@ class Accepted(Struct, gc=False):
 
 def largest_size(limits: Limits) -> int:
     """No prepared message's `size` is above this."""
-    text = 2 * (2 * MAX_ID_BYTES + MAX_NAME_BYTES)
+    text = 2 * (3 * MAX_ID_BYTES + MAX_NAME_BYTES)
     return _DELIVERY_OVERHEAD + text + limits.payload_bytes * 4 // 3 + limits.metadata_bytes
 
 
@@ -172,6 +196,11 @@ def prepare(
         group = encode_text(envelope.group, MAX_ID_BYTES, path, "group")
         size += 2 * len(group)
 
+    tenant = None
+    if envelope.tenant is not None:
+        tenant = encode_text(envelope.tenant, MAX_ID_BYTES, path, "tenant")
+        size += 2 * len(tenant)
+
     if envelope.available_at is not None and envelope.delay_seconds is not None:
         raise invalid(path, "available_at", "cannot be given with `delay_seconds`. Send one of them.")
 
@@ -198,4 +227,20 @@ def prepare(
         envelope.max_attempts,
         traceparent,
         size + len(payload) + len(metadata),
+        tenant,
+        _prepare_debounce(envelope, envelope.debounce, path) if envelope.debounce else None,
     )
+
+
+def _prepare_debounce(envelope: Envelope, debounce: Debounce, path: str) -> PreparedDebounce:
+    if envelope.kind is Kind.QUERY:
+        raise invalid(path, "debounce", "is not for queries: one that was superseded would get no answer.")
+    if envelope.delay_seconds is not None or envelope.available_at is not None:
+        raise invalid(
+            path, "debounce", "sets the due time, so it cannot be given with `delay_seconds` or `available_at`."
+        )
+    max_seconds = 10 * debounce.seconds if debounce.max_seconds is None else debounce.max_seconds
+    if max_seconds < debounce.seconds:
+        raise invalid(path, "debounce.max_seconds", "must be at least `seconds`.")
+    key = encode_text(debounce.key, MAX_ID_BYTES, path, "debounce.key")
+    return PreparedDebounce(key, times.from_seconds(debounce.seconds), times.from_seconds(max_seconds))

@@ -43,6 +43,10 @@ MessageName = Annotated[str, _text("What the message is.", limits.MAX_NAME_BYTES
 Group = Annotated[
     str, _text("Messages of one group are delivered one at a time, in order.", limits.MAX_ID_BYTES, "order-7")
 ]
+Tenant = Annotated[
+    str, _text("Whose message it is. Tenants with ready messages take turns.", limits.MAX_ID_BYTES, "acme")
+]
+DebounceKey = Annotated[str, _text("Names the work that need be done only once.", limits.MAX_ID_BYTES, "product-7")]
 ClaimId = Annotated[
     str,
     _text(

@@ -49,6 +49,8 @@ class Message(Answer, kw_only=True):
     priority: fields.Priority
     group: fields.Group | None = None
     holds_group: _HoldsGroup | None = None
+    tenant: fields.Tenant | None = None
+    superseded_by: Annotated[fields.OperationId, doc("The debounced message that cancelled it.")] | None = None
     ttl_seconds: float | None = None
     max_attempts: fields.MaxAttempts | None = None
     traceparent: fields.Traceparent | None = None
@@ -79,6 +81,7 @@ class Selector(Request):
     name: fields.MessageName | None = None
     version: fields.Version | None = None
     group: fields.Group | None = None
+    tenant: fields.Tenant | None = None
     cause: Cause | None = None
     finished_after: fields.Time | None = None
 

@@ -1,13 +1,16 @@
 """A queue's settings, and what an operator sees of it."""
 
 import random
+from enum import StrEnum
+from math import inf
 from typing import Annotated
 
 from msgspec import Meta, Struct
 
 from . import fields, times
+from .errors import invalid
 from .fields import Answer, Request, doc
-from .limits import MAX_DELAY_SECONDS
+from .limits import MAX_DELAY_SECONDS, MAX_INTEGER, MAX_LEASED
 from .states import State
 
 EXACT_COUNT = 100_000
@@ -22,6 +25,65 @@ _Retention = Annotated[
 ]
 
 
+class Limit(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Bounds on deliveries, across all workers and instances."""
+
+    max_leased: Annotated[int, Meta(ge=1, le=MAX_LEASED), doc("At most this many leases are live at once.")] | None = (
+        None
+    )
+    per_second: (
+        Annotated[
+            float,
+            Meta(ge=0.000001, le=1_000_000),
+            doc("Any span of t seconds has at most `burst + per_second * t` deliveries."),
+        ]
+        | None
+    ) = None
+    burst: (
+        Annotated[float, Meta(ge=1, le=MAX_INTEGER), doc("The default is a tenth of a second's worth, and at least 1.")]
+        | None
+    ) = None
+
+    @property
+    def applies(self) -> bool:
+        return bool(self.max_leased or self.per_second)
+
+    @property
+    def bucket(self) -> float:
+        """How many deliveries can be saved up."""
+        return (self.burst or max(1, self.per_second / 10)) if self.per_second else inf
+
+    def check(self, path: str) -> None:
+        if self.burst is not None and self.per_second is None:
+            raise invalid(path, "burst", "has no meaning without `per_second`. Add that, or remove this.")
+
+
+_NO_LIMIT = Limit()
+
+
+class QueueLimits(Limit, frozen=True, kw_only=True):
+    """Bounds on a queue's deliveries, across all workers and instances. `per_tenant` holds for each tenant apart."""
+
+    per_tenant: Limit | None = None
+
+    @property
+    def per_tenant_limit(self) -> Limit:
+        return self.per_tenant or _NO_LIMIT
+
+    @property
+    def caps_leases(self) -> bool:
+        return bool(self.max_leased or (self.per_tenant and self.per_tenant.max_leased))
+
+
+class HeldBy(StrEnum):
+    """The limit that is holding back ready messages."""
+
+    MAX_LEASED = "max_leased"
+    PER_SECOND = "per_second"
+    TENANT_MAX_LEASED = "per_tenant.max_leased"
+    TENANT_PER_SECOND = "per_tenant.per_second"
+
+
 class QueueSettings(Struct, frozen=True):
     """How a queue leases, retries and keeps its messages."""
 
@@ -30,6 +92,7 @@ class QueueSettings(Struct, frozen=True):
     backoff_seconds: _Backoff = 2
     max_backoff_seconds: _MaxBackoff = 900
     retention_seconds: _Retention = 7 * 86400
+    limits: QueueLimits = QueueLimits()
 
     def backoff(self, attempt: int) -> int:
         """The wait after a failed attempt. Jitter takes off up to a quarter, so the cap holds."""
@@ -45,6 +108,7 @@ class QueueChanges(Request):
     backoff_seconds: _Backoff | None = None
     max_backoff_seconds: _MaxBackoff | None = None
     retention_seconds: _Retention | None = None
+    limits: Annotated[QueueLimits, doc("Replaced as a whole. `{}` removes them.")] | None = None
 
 
 class Counts(Answer):
@@ -68,6 +132,7 @@ class Queue(Answer):
     counts: Counts
     inexact_counts: Annotated[list[State], doc(f"States that hold more than the {EXACT_COUNT:,} shown.")]
     oldest_ready_seconds: Annotated[float, doc("How long the oldest ready message has been due, or 0.")]
+    held_by: HeldBy | None = None
 
 
 class QueuePage(Answer):
@@ -75,3 +140,20 @@ class QueuePage(Answer):
 
     queues: list[Queue]
     next_cursor: fields.Cursor | None = None
+
+
+class TenantLoad(Answer):
+    """What one tenant has in a queue. Without `tenant`, the messages that have none."""
+
+    ready: int
+    delayed: int
+    leased: int
+    tenant: fields.Tenant | None = None
+    held_by: HeldBy | None = None
+
+
+class TenantList(Answer):
+    """The tenants with the most ready and leased messages, busiest first."""
+
+    tenants: list[TenantLoad]
+    exact: Annotated[bool, doc("If false, there was too much to count, and the figures are lower bounds.")]

@@ -18,6 +18,7 @@ class QueueRecord(Struct, frozen=True):
     deleting_at: int | None = None  # the latest call of a forced delete that has yet to finish
     # A deleted queue keeps its id, because a send on another instance may be racing the delete.
     deleted: bool = False
+    has_tenants: bool = False  # or has ever had: its claims then read the tenants' turns
 
 
 class Catalog:
@@ -30,15 +31,19 @@ class Catalog:
         self.ids: dict[str, int] = {}
         self.names: dict[int, str] = {}
         self.settings: dict[int, QueueSettings] = {}
+        self.with_tenants: set[int] = set()
 
     def _index(self, name: str, record: QueueRecord | None) -> None:
         if record is None:  # only after a restore of the database
             id = self.ids.pop(name)
             del self.names[id], self.settings[id]
+            self.with_tenants.discard(id)
         else:
             self.ids[name] = record.id
             self.names[record.id] = name
             self.settings[record.id] = record.settings
+            if record.has_tenants:
+                self.with_tenants.add(record.id)
 
     async def find(self, name: str) -> QueueRecord | None:
         if name not in self.by_name:
@@ -51,6 +56,7 @@ class Catalog:
 
     async def ensure(self, messages: Sequence[PreparedMessage]) -> None:
         """Create the messages' queues. No other instance is waited for: each looks up a queue that it lacks."""
+        await self._expect_tenants(messages)
         for name in _queues_of(messages):
             record = self.by_name.get(name)
             if record is None or record.deleted:
@@ -58,6 +64,7 @@ class Catalog:
 
     async def reserve(self, messages: Sequence[PreparedMessage]) -> None:
         """Give ids to queues that a write may yet not use. Each shows once it holds a message."""
+        await self._expect_tenants(messages)
         for name in _queues_of(messages):
             if name not in self.by_name:
                 await self._records.change(name, lambda old, id: old or QueueRecord(id, deleted=True), everywhere=False)
@@ -71,9 +78,22 @@ class Catalog:
         """Forget a queue's settings, unless it has been resumed or another delete has begun since `deleting_at`."""
 
         def edit(old: QueueRecord | None, _: int) -> QueueRecord | None:
-            return QueueRecord(old.id, deleted=True) if old and old.deleting_at == deleting_at else old
+            if old and old.deleting_at == deleting_at:
+                return QueueRecord(old.id, deleted=True, has_tenants=old.has_tenants)
+            return old
 
         await self._records.change(name, edit)
+
+    async def _expect_tenants(self, messages: Sequence[PreparedMessage]) -> None:
+        """Before a queue's first message with a tenant is stored, every instance must know to look for it."""
+        for name in _queues_of([message for message in messages if message.tenant]):
+            record = await self.find(name)
+            if not (record and record.has_tenants):
+                await self._records.change(name, _with_tenants, everywhere=record is not None)
+
+
+def _with_tenants(record: QueueRecord | None, id: int) -> QueueRecord:
+    return replace(record or QueueRecord(id, deleted=True), has_tenants=True)
 
 
 def _existing(record: QueueRecord | None, id: int) -> QueueRecord:

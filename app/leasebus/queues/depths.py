@@ -34,7 +34,7 @@ class QueueDepths:
         self._definitions = definitions
         self._catalog = catalog
         self._background = background
-        self._places = range(lanes.COMPLETED, lanes.CANCELLED + 1) if tombstones else range(lanes.COMPLETED)
+        self._places = lanes.TOMBSTONES if tombstones else lanes.BACKLOG
         self._share = 0.005 if tombstones else 0.02
         self._rests_until = 0.0
         self._counted_at = time.monotonic()

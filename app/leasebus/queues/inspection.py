@@ -9,12 +9,12 @@ from leasebus.model.errors import NotFound, invalid
 from leasebus.model.fields import encode_text
 from leasebus.model.limits import MAX_ID_BYTES, MAX_NAME_BYTES, Limits
 from leasebus.model.message import MessagePage, Selector
-from leasebus.model.queue import EXACT_COUNT, Counts, Queue, QueuePage
+from leasebus.model.queue import EXACT_COUNT, Counts, Queue, QueuePage, TenantList
 from leasebus.model.signing import Signer
 from leasebus.model.states import State
 from leasebus.store import lanes
 from leasebus.store.database import Database
-from leasebus.store.operations import depths, diagnosing, reading
+from leasebus.store.operations import depths, diagnosing, reading, tenant_loads
 from leasebus.store.operations.depths import Depth
 from leasebus.store.operations.reading import Position, Selection, Stored
 
@@ -76,7 +76,17 @@ class Inspection:
         remaining = iter([id for id in ids if id not in found])
         while some := list(islice(remaining, _QUEUES_PER_COUNT)):
             found |= await self._database.read(depths.deep, some)
-        return [_describe(name, record, found[record.id]) for name, record in records.items()]
+        queues = [_describe(name, record, found[record.id]) for name, record in records.items()]
+        for queue, id in zip(queues, ids, strict=True):
+            limits = queue.settings.limits
+            if queue.counts.ready and not queue.paused and (limits.applies or limits.per_tenant_limit.applies):
+                queue.held_by = await self._database.read(tenant_loads.held_by, id, limits)
+        return queues
+
+    async def tenants(self, queue: str, limit: int) -> TenantList:
+        record = await self.record(queue)
+        await self._maintenance.reap_briefly()
+        return await self._database.read(tenant_loads.busiest, record.id, record.settings.limits, limit)
 
     async def message_page(self, queue: str, selector: Selector, limit: int, cursor: str | None) -> MessagePage:
         """Messages in the order of delivery; then blocked, failed, completed and cancelled ones, oldest first."""
@@ -123,6 +133,7 @@ class Inspection:
             None if selector.group is None else encode_text(selector.group, MAX_ID_BYTES, "", "group"),
             selector.cause,
             times.from_datetime(selector.finished_after) if selector.finished_after else None,
+            None if selector.tenant is None else encode_text(selector.tenant, MAX_ID_BYTES, "", "tenant"),
         )
         return selection._replace(queue_id=(await self.record(queue)).id)
 

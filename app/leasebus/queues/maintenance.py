@@ -2,12 +2,10 @@
 
 import time
 
-from leasebus.model.states import State
 from leasebus.model.times import SECOND, from_seconds
 from leasebus.store.database import Database
-from leasebus.store.operations import maintenance, reading, settling
-from leasebus.store.operations.reading import Selection
-from leasebus.store.operations.state_rows import CHUNK_ROWS
+from leasebus.store.hooks import debounce
+from leasebus.store.operations import budgets, maintenance
 from leasebus.store.statements import clock
 
 from .background import Background
@@ -35,13 +33,13 @@ class Maintenance:
     def start(self, background: Background) -> None:
         background.every(_REAP_SECONDS, self.reap)
         background.every(_CLEAN_SECONDS, self._remove_tombstones)
-        background.every(_CLEAN_SECONDS, self._remove_dispatches)
+        background.every(_CLEAN_SECONDS, self._remove_unused)
 
     async def run_once(self) -> None:
         """One pass, which leaves any rows that another pass holds to that one."""
         await self.reap()
         await self._remove_tombstones()
-        await self._remove_dispatches()
+        await self._remove_unused()
 
     async def reap_briefly(self) -> None:
         """Before a look at the queues, so that what has just expired shows as failed."""
@@ -52,16 +50,6 @@ class Maintenance:
         # The check is a read, so that it does not queue behind writes when there is nothing to do.
         while await self._database.read(maintenance.any_dead):
             if not await self._writer.write(maintenance.reap) or time.monotonic() > deadline:
-                return
-
-    async def apply_max_attempts(self, queue_id: int) -> None:
-        """Bring the leases that are out into line with a changed setting."""
-        selection, after = Selection(queue_id, state=State.LEASED), None
-        while True:
-            entries, after = await self._database.read(reading.scan, selection, after, CHUNK_ROWS)
-            if entries:
-                await self._writer.write(settling.apply_max_attempts, [entry.id for entry in entries])
-            if after is None:
                 return
 
     async def _remove_tombstones(self) -> None:
@@ -93,6 +81,11 @@ class Maintenance:
     def _retention(self, id: int) -> int:
         return from_seconds(self._catalog.settings[id].retention_seconds)
 
-    async def _remove_dispatches(self) -> None:
+    async def _remove_unused(self) -> None:
         while await self._database.write(maintenance.remove_dispatches):
             pass
+        while await self._database.write(debounce.remove_ended):
+            pass
+        while unchecked := await self._database.read(budgets.to_check):
+            await self._catalog.find_ids(unchecked.keys())
+            await self._writer.write(budgets.remove_unused, unchecked)

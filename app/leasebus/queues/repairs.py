@@ -70,7 +70,7 @@ class Repairs:
             now = await self._database.read(clock)
             await self._catalog.change(queue, lambda old: replace(old, paused=True, deleting_at=now))
             return await self._remove(Repair.REMOVE, queue, Selection(record.id), now)
-        if await self._database.read(reading.holds_any, record.id, range(lanes.COMPLETED)):
+        if await self._database.read(reading.holds_any, record.id, lanes.BACKLOG):
             raise QueueNotEmpty(
                 f"The queue {queue!r} holds unfinished or failed messages. "
                 "Settle or cancel them first, or delete them too with ?force=true."

@@ -3,16 +3,12 @@
 import asyncio
 from hashlib import blake2b
 
-import msgspec
-from msgspec.structs import replace
-
 from leasebus.model.delivery import ClaimRequest, Delivery
 from leasebus.model.envelope import Identity
 from leasebus.model.errors import NotFound
 from leasebus.model.fields import encode_text
 from leasebus.model.limits import MAX_ID_BYTES, Limits
 from leasebus.model.message import Message
-from leasebus.model.queue import QueueChanges
 from leasebus.model.signing import RECEIPT_LAYOUT, Signer
 from leasebus.model.times import from_seconds
 from leasebus.store.changes import Changes
@@ -24,6 +20,7 @@ from . import views
 from .background import Background
 from .catalog import Catalog
 from .claiming import SWEEP_SECONDS, Claim, Claims
+from .configuring import Configuring
 from .definitions import Definitions
 from .depths import QueueDepths
 from .inspection import CURSOR_LAYOUT, Inspection
@@ -57,6 +54,7 @@ class Queues:
         self.ticks = Ticks(database, writer, catalog, self.sends)
         self.outcomes = Outcomes(database, background)
         self.maintenance = Maintenance(database, writer, catalog, self.peers)
+        self.configure = Configuring(database, writer, catalog, self.maintenance).configure
         cursors = Signer(secret, b"cursor", CURSOR_LAYOUT)
         self.inspection = Inspection(database, self.definitions, catalog, self.maintenance, cursors, limits)
         self.repairs = Repairs(database, writer, self.definitions, catalog, self.inspection, self.maintenance)
@@ -96,15 +94,6 @@ class Queues:
 
     async def now(self) -> int:
         return await self.database.read(clock)
-
-    async def configure(self, queue: str, changes: QueueChanges) -> None:
-        """Create a queue, or change the settings given."""
-        given = {name: value for name, value in msgspec.structs.asdict(changes).items() if value is not None}
-        if changes.max_attempts:
-            await self.maintenance.reap_briefly()  # what has already failed stays failed
-        record = await self.catalog.change(queue, lambda old: replace(old, settings=replace(old.settings, **given)))
-        if changes.max_attempts:
-            await self.maintenance.apply_max_attempts(record.id)
 
     async def claim(
         self, queue: str, request: ClaimRequest, *, claimant: str = "", abandon: asyncio.Future[None] | None = None

@@ -35,6 +35,7 @@ def delivery(leased: Leased, queue: str, receipts: Signer) -> Delivery:
         leased.payload if leased.is_binary else None,
         leased.group.decode() if leased.group else None,
         leased.traceparent.decode() if leased.traceparent else None,
+        leased.tenant.decode() if leased.tenant else None,
         leased.lapses or None,
     )
 
@@ -65,6 +66,8 @@ def message(stored: Stored, queue: str, settings: QueueSettings) -> Message:
         priority=row.priority,
         group=content["group_name"] and content["group_name"].decode(),
         holds_group=holds_group or None,
+        tenant=content["tenant"] and content["tenant"].decode(),
+        superseded_by=row.superseded_by.decode() if row.superseded_by else None,
         ttl_seconds=row.ttl and row.ttl / SECOND,
         max_attempts=row.max_attempts,
         traceparent=content["traceparent"] and content["traceparent"].decode(),

@@ -36,7 +36,8 @@ class Writer:
         self.on_batch: Callable[[str, int, float], None] | None = None  # told its kind, requests and seconds
 
     def transaction(self) -> Transaction:
-        return Transaction(self._catalog.ids, self._catalog.settings, HOOKS, self._database.shortcuts)
+        catalog = self._catalog
+        return Transaction(catalog.ids, catalog.settings, catalog.with_tenants, HOOKS, self._database.shortcuts)
 
     async def write(
         self, operation: Callable[Concatenate[Transaction, P], Operation[T]], /, *args: P.args, **kwargs: P.kwargs

@@ -1,7 +1,10 @@
 """What a transaction did, for those who wait on it or count it."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from enum import StrEnum
+
+from . import lanes
 
 
 class Event(StrEnum):
@@ -12,19 +15,26 @@ class Event(StrEnum):
     CONFLICT = "conflict"
     CLAIM = "claim"
     LAPSE = "lapse"
+    SUPERSEDE = "supersede"
+    THROTTLE = "throttle"  # a limit cut a batch of claims short, or put off a tenant's turn
 
 
 class Changes:
-    """`due` is by lane, and the rest by queue id."""
+    """`due` and `holds` are by lane, and the rest by queue id."""
 
-    __slots__ = ("counts", "due", "finished", "now")
+    __slots__ = ("counts", "due", "finished", "holds", "now")
 
     def __init__(self, now: int = 0) -> None:
         self.now = now
         self.due: dict[int, int] = {}  # the earliest time at which something became or becomes claimable
+        self.holds: dict[int, int] = {}  # until when a limit holds back what is due
         self.finished: defaultdict[int, list[int]] = defaultdict(list)
         self.counts: defaultdict[tuple[int, str], int] = defaultdict(int)
 
     def falls_due(self, lane: int, at: int) -> None:
         if at < self.due.get(lane, at + 1):
             self.due[lane] = at
+
+    def hold(self, queue_id: int, places: Iterable[int], until: int) -> None:
+        for lane in (lanes.first(queue_id) + place for place in places):
+            self.holds[lane] = max(until, self.holds.get(lane, 0))

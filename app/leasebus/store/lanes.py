@@ -3,9 +3,12 @@
 The index on (lane, at, id) serves claims, counts, lists, retention and wake-ups. A queue's first twenty
 lanes are, from the highest priority down, its leased and then its waiting messages. Reading them in order
 up to the present is therefore the order of delivery, and neither a delay nor a lease needs a sweep to end.
+Waiting messages that have a tenant are in a lane of their own, and are found by their tenants' turns.
 """
 
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import groupby
 from typing import NamedTuple
 
 from leasebus.model.states import State
@@ -16,7 +19,13 @@ CLAIMABLE = range(20)
 LEASED = CLAIMABLE[0::2]
 WAITING = CLAIMABLE[1::2]
 BLOCKED, FAILED, COMPLETED, CANCELLED = range(20, 24)
-ALL = range(24)
+TENANTS = 25  # odd, as the other waiting places are
+
+DELIVERABLE = (*CLAIMABLE, TENANTS)
+FINISHED = (FAILED, COMPLETED, CANCELLED)
+TOMBSTONES = (COMPLETED, CANCELLED)
+BACKLOG = (*DELIVERABLE, BLOCKED, FAILED)
+ALL = (*BACKLOG, *TOMBSTONES)  # in the order of a list
 
 _STATES = {BLOCKED: State.BLOCKED, FAILED: State.FAILED, COMPLETED: State.COMPLETED, CANCELLED: State.CANCELLED}
 _PLACES = {state: place for place, state in _STATES.items()}
@@ -40,9 +49,24 @@ def waiting(priority: int) -> int:
     return leased(priority) + 1
 
 
+def priority(lane: int) -> int:
+    """Of a claimable lane."""
+    return 9 - lane % WIDTH // 2
+
+
+def of_tenants(lane: int) -> int:
+    """The same queue's lane for tenants' waiting messages."""
+    return first(lane // WIDTH) + TENANTS
+
+
+def runs(places: Iterable[int]) -> list[list[int]]:
+    """Runs of consecutive places, each of which is one range of the index."""
+    return [[place for _, place in run] for _, run in groupby(enumerate(places), lambda each: each[1] - each[0])]
+
+
 def state(lane: int, at: int, now: int) -> State:
     place = lane % WIDTH
-    if place not in CLAIMABLE:
+    if place in _STATES:
         return _STATES[place]
     if at <= now:
         return State.READY
@@ -52,7 +76,7 @@ def state(lane: int, at: int, now: int) -> State:
 class Span(NamedTuple):
     """The places, and the times in them, that hold one state."""
 
-    places: range
+    places: Sequence[int]
     low: int
     high: int
 
@@ -62,11 +86,10 @@ def span(state: State | None, now: int) -> Span:
         case None:
             return Span(ALL, 0, FOREVER)
         case State.READY:
-            return Span(CLAIMABLE, 0, now)
+            return Span(DELIVERABLE, 0, now)
         case State.DELAYED:
-            return Span(WAITING, now + 1, FOREVER)
+            return Span((*WAITING, TENANTS), now + 1, FOREVER)
         case State.LEASED:
             return Span(LEASED, now + 1, FOREVER)
         case _:
-            place = _PLACES[state]
-            return Span(range(place, place + 1), 0, FOREVER)
+            return Span([_PLACES[state]], 0, FOREVER)

@@ -62,16 +62,31 @@ class StateRow(Struct, gc=False):
     group_key: bytes | None
     worker: bytes | None = None
     lapses: int = 0
+    tenant_key: bytes | None = None
+    turn_at: int | None = None
+    superseded_by: bytes | None = None
 
     @classmethod
     def new(cls, message: PreparedMessage, queue_id: int, due: int) -> "StateRow":
         """A waiting row that has no id yet."""
         lane = lanes.first(queue_id) + lanes.waiting(message.priority)
         expires_at = message.ttl and due + message.ttl
-        return cls(
+        row = cls(
             0, lane, due, message.ttl, expires_at, expires_at, None, None, None, message.size, 0, message.max_attempts,
             0, message.priority, message.transient, None, None, message.group and queue_key(queue_id, message.group),
         )  # fmt: skip
+        if message.tenant:
+            row.tenant_key = queue_key(queue_id, message.tenant)
+            row.wait_until(due)
+        return row
+
+    def sent_at(self, now: int) -> "StateRow":
+        """Turn the times of a new row, which count from the moment of sending, into the database's."""
+        self.at += now
+        self.expires_at = self.expires_at and self.expires_at + now
+        self.dies_at = self.dies_at and self.dies_at + now
+        self.turn_at = None if self.turn_at is None else self.at
+        return self
 
     @property
     def queue_id(self) -> int:
@@ -83,7 +98,12 @@ class StateRow(Struct, gc=False):
 
     @property
     def finished(self) -> bool:
-        return self.place > lanes.BLOCKED
+        return lanes.FAILED <= self.place <= lanes.CANCELLED
+
+    @property
+    def never_delivered(self) -> bool:
+        """It is still to be delivered, and never has been, not even before a redrive."""
+        return self.lease is None and not self.finished
 
     def overdue(self, now: int) -> bool:
         """It has failed by the clock, and maintenance has yet to record that."""
@@ -99,8 +119,13 @@ class StateRow(Struct, gc=False):
         self._move(lanes.BLOCKED, self.at, self.expires_at)
 
     def wait_until(self, due: int) -> None:
-        self._move(lanes.waiting(self.priority), due, self.expires_at)
+        self._move(lanes.TENANTS if self.tenant_key else lanes.waiting(self.priority), due, self.expires_at)
         self.claim_key = None
+
+    def reschedule(self, due: int) -> None:
+        """For a row that is not yet stored. Its TTL counts from when it is due, or from now if that is past."""
+        self.expires_at = self.ttl and max(due, 0) + self.ttl
+        self.wait_until(due)
 
     def lease_until(self, end: int, settings: QueueSettings) -> None:
         # A TTL never cuts a lease short.
@@ -149,6 +174,7 @@ class StateRow(Struct, gc=False):
     def _move(self, place: int, at: int, dies_at: int | None) -> None:
         self.lane += place - self.place
         self.at = at
+        self.turn_at = at if place == lanes.TENANTS else None
         self.dies_at = dies_at
         self.cause = None
 

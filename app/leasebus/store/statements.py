@@ -84,12 +84,20 @@ class InsertNumbered(Insert):
 class Upsert(Insert):
     """Inserts `rows`, or overwrites those with the same primary key. It has no plan that could go wrong."""
 
+    def __init__(self, table: Table, *, keep_lowest: bool = False) -> None:
+        super().__init__(table)
+        self._assignment = "CASE WHEN {new} < {old} THEN {new} ELSE {old} END" if keep_lowest else "{new}"
+
+    def assignments(self, old: str, new: str) -> str:
+        """What to set, given formats that make a column's name into its old value and its new one."""
+        names = (column.name for column in self.columns if not column.primary_key)
+        return ", ".join(f"{n} = {self._assignment.format(old=old.format(n), new=new.format(n))}" for n in names)
+
     @property
     def on_conflict(self) -> str:
         """The clause, for the databases that spell it this way."""
         key = ", ".join(column.name for column in self.table.primary_key)
-        rest = ", ".join(f"{c.name} = excluded.{c.name}" for c in self.columns if not c.primary_key)
-        return f"ON CONFLICT ({key}) DO UPDATE SET {rest}"
+        return f"ON CONFLICT ({key}) DO UPDATE SET {self.assignments(self.table.name + '.{}', 'excluded.{}')}"
 
 
 def is_uniform(column: Sequence[Any]) -> bool:
@@ -110,9 +118,9 @@ def one_of(column: ColumnElement[Any], name: str) -> ColumnElement[bool]:
     return column.bool_op("{one_of}")(literal_column(f"({{*{name}}})"))
 
 
-def in_places(places: Iterable[int]) -> ColumnElement[bool]:
-    """The state is in these places of the queue whose first lane is the parameter `first_lane`."""
-    return states.c.lane.in_([param("first_lane") + place for place in places])
+def in_places(places: Iterable[int], table: Table = states) -> ColumnElement[bool]:
+    """The row is in these places of the queue whose first lane is the parameter `first_lane`."""
+    return table.c.lane.in_([param("first_lane") + place for place in places])
 
 
 def select_by(index: Index, *columns: Any) -> Select[*tuple[Any, ...]]:

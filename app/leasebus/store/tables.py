@@ -29,9 +29,9 @@ def key(length: int) -> TypeEngine[bytes]:
     return LargeBinary().with_variant(mysql.VARBINARY(length), "mysql")
 
 
-def where_set(name: str, column: str, *more: str) -> Index:
-    """An index that leaves out nulls, where the database can."""
-    condition = text(f"{column} IS NOT NULL")
+def where_set(name: str, column: str, *more: str, unless_null: str = "") -> Index:
+    """An index that leaves out rows with a null in its first column or in `unless_null`, where the database can."""
+    condition = text(f"{unless_null or column} IS NOT NULL")
     return Index(name, column, *more, postgresql_where=condition, sqlite_where=condition)
 
 
@@ -54,6 +54,7 @@ messages = Table(
     Column("traceparent", key(55)),
     Column("metadata", BLOB, nullable=False),
     Column("payload", BLOB, nullable=False),
+    Column("tenant", key(128)),
     Index("leasebus_messages_by_operation", "queue_id", "operation_id", unique=True),
 )
 
@@ -81,11 +82,51 @@ states = Table(
     Column("group_key", key(16)),  # cleared once it no longer holds its group
     Column("worker", key(128)),  # of the latest lease
     Column("lapses", Integer, nullable=False, server_default="0"),
+    Column("tenant_key", key(16)),
+    Column("turn_at", BigInteger),  # `at` again, only while it waits for its tenant's turn
+    Column("superseded_by", key(128)),
     by_lane := Index("leasebus_states_by_lane", "lane", "at", "id"),
     by_death := where_set("leasebus_states_by_death", "dies_at"),
     by_claim := where_set("leasebus_states_by_claim", "claim_key"),
     by_group := where_set("leasebus_states_by_group", "group_key", "id"),
+    # None of its columns ever changes in a row without a tenant, which matters where an index cannot leave rows out.
+    by_turn := where_set("leasebus_states_by_turn", "tenant_key", "priority", "turn_at", "id", unless_null="turn_at"),
     sqlite_autoincrement=True,
+)
+
+# When each tenant is next served, at each priority at which it has waiting messages.
+turns = Table(
+    "leasebus_turns",
+    metadata,
+    Column("lane", BigInteger, primary_key=True, autoincrement=False),  # the waiting lane of its queue and priority
+    Column("tenant_key", key(16), primary_key=True),
+    Column("at", BigInteger, nullable=False),
+    Column("head_at", BigInteger, nullable=False),  # none of its messages is due before this
+    turns_by_time := Index("leasebus_turns_by_time", "lane", "at", "tenant_key"),
+)
+
+# What is left of each queue's limits, and of each tenant's.
+budgets = Table(
+    "leasebus_budgets",
+    metadata,
+    Column("budget_key", key(16), primary_key=True),
+    Column("queue_id", BigInteger, nullable=False),
+    Column("check_at", BigInteger, nullable=False),  # when maintenance sees whether it is still needed
+    Column("state", BLOB, nullable=False),
+    budgets_by_time := Index("leasebus_budgets_by_time", "check_at"),
+)
+
+# The latest message of each debounce key.
+debounces = Table(
+    "leasebus_debounces",
+    metadata,
+    Column("debounce_key", key(16), primary_key=True),
+    Column("queue_id", BigInteger, nullable=False),
+    Column("operation_id", key(128), nullable=False),
+    Column("sent_at", BigInteger, nullable=False),
+    Column("began_at", BigInteger, nullable=False),  # when the first of its run was sent
+    Column("check_at", BigInteger, nullable=False),  # when maintenance sees whether it is still needed
+    debounces_by_time := Index("leasebus_debounces_by_time", "check_at"),
 )
 
 # A message's result, and a ring of its latest errors.

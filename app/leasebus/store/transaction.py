@@ -1,6 +1,6 @@
 """What an operation that writes messages is given, and the hooks through which features take part in it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -14,7 +14,7 @@ from .rows import NewMessage, StateRow
 from .statements import Operation, clock
 
 if TYPE_CHECKING:
-    from .operations.claiming import Candidate, QueueClaim
+    from .operations.claiming import Candidate, Select, Wanted
     from .operations.reading import Entry
 
 
@@ -42,14 +42,16 @@ class Hook:
         """A hook that names none has no say in this queue's claims, which may then take a shortcut."""
         return ()
 
-    def select(self, tx: "Transaction", claim: "QueueClaim", due: list["Candidate"]) -> Operation[list["Candidate"]]:
-        """Choose which of a queue's due messages to lease, and in what order."""
-        yield from ()
-        return due
+    def select(self, tx: "Transaction", wanted: "Wanted", inner: "Select") -> Operation[list["Candidate"]]:
+        """Choose what to lease, in order. `inner` is the next hook's choice or, in the end, the order of delivery."""
+        return inner(wanted)
 
     def stripes_to_settle(self, tx: "Transaction", settlements: Sequence[Settlement]) -> Iterable[int]:
         """Acks for which no hook names one may take a shortcut, and `finish` is then not told of them."""
         return ()
+
+    def check_settlement(self, tx: "Transaction", settlement: Settlement, row: StateRow) -> None:
+        """Raise to refuse an action whose receipt is otherwise good."""
 
     def stripes_to_repair(self, tx: "Transaction", entries: Sequence["Entry"]) -> Iterable[int]:
         return ()
@@ -65,6 +67,7 @@ class Transaction:
 
     queue_ids: Mapping[str, int]
     settings: Mapping[int, QueueSettings]  # by queue id
+    with_tenants: Set[int] = frozenset()  # the ids of the queues that have ever had any
     hooks: Sequence[Hook] = ()
     shortcuts: Shortcuts = field(default_factory=Shortcuts)
     expects_repeats: bool = True  # whether to look for a message before inserting it

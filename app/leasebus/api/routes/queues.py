@@ -6,7 +6,7 @@ from leasebus.model import fields
 from leasebus.model.errors import NotFound, QueueNotEmpty
 from leasebus.model.fields import QueueName, Request, doc
 from leasebus.model.message import Repaired
-from leasebus.model.queue import Queue, QueueChanges, QueuePage
+from leasebus.model.queue import Queue, QueueChanges, QueuePage, TenantList
 
 from ..access import Need
 from ..call import Call
@@ -18,6 +18,10 @@ route = Router("queues")
 class PageQuery(Request):
     limit: fields.PageSize | None = None
     cursor: fields.Cursor | None = None
+
+
+class TenantQuery(Request):
+    limit: fields.PageSize | None = None
 
 
 class DeleteQuery(Request):
@@ -36,6 +40,15 @@ async def list_queues(call: Call, query: PageQuery) -> QueuePage:
 async def get_queue(call: Call, queue: QueueName) -> Queue:
     """Read a queue's settings and counts."""
     return await call.services.queues.inspection.queue(queue)
+
+
+@route("GET /queues/{queue}/tenants", Need.READ, NotFound)
+async def list_tenants(call: Call, queue: QueueName, query: TenantQuery) -> TenantList:
+    """List a queue's busiest tenants.
+
+    Each comes with its counts, and with the limit that is holding it back, if any.
+    """
+    return await call.services.queues.inspection.tenants(queue, query.limit or 100)
 
 
 @route("PUT /queues/{queue}", Need.MANAGE)

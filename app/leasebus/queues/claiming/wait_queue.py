@@ -57,6 +57,8 @@ class WaitQueue:
                 claim.in_flight = True
                 taken.append(claim)
                 room -= claim.max_messages
+        if taken:
+            self.watermarks.holds.clear()  # their transaction finds out afresh
         return taken, len(taken) < len(candidates)
 
     def wait(self, claim: Claim) -> None:

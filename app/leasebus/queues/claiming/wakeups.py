@@ -3,13 +3,14 @@
 import asyncio
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import chain
 
 from leasebus.batching import Batcher
 from leasebus.model.times import SECOND
 from leasebus.store import lanes
 from leasebus.store.changes import Changes
 from leasebus.store.database import Database
-from leasebus.store.operations import claiming
+from leasebus.store.operations import probing
 from leasebus.store.operations.claiming import Scan
 
 from ..background import survive
@@ -43,13 +44,20 @@ class Wakeups:
 
     def hear(self, changes: Changes) -> None:
         self._skew = max(self._skew, changes.now - _host_time())  # each poll brings the time, so a step is followed
+        for lane, until in changes.holds.items():
+            if queue := self._queue(lane // lanes.WIDTH):
+                queue.watermarks.holds[lane % lanes.WIDTH] = until
         for lane, at in changes.due.items():
-            if queue := self._queues.get(self._catalog.names.get(lane // lanes.WIDTH, "")):
+            if queue := self._queue(lane // lanes.WIDTH):
                 queue.watermarks.lower(lane % lanes.WIDTH, at)
                 if at <= changes.now:
                     self._wake(queue)
                 elif queue.waiting:
                     self._set_timer(queue)
+        # Any news of a queue with `max_leased` may mean that a lease has ended, or will end sooner.
+        for id in chain(changes.finished, (lane // lanes.WIDTH for lane in changes.due)):
+            if (queue := self._queue(id)) and self._catalog.settings[id].limits.caps_leases:
+                self._wake(queue)
 
     def watch(self, queue: WaitQueue) -> None:
         """The queue's waiting claims have found nothing. Wake them when that may have changed."""
@@ -82,6 +90,9 @@ class Wakeups:
     async def finish(self) -> None:
         await self._probes.finish()
 
+    def _queue(self, id: int) -> WaitQueue | None:
+        return self._queues.get(self._catalog.names.get(id, ""))
+
     def _now(self) -> int:
         """The database's time, or a little later. It chooses only when to look: the database says what is due."""
         return _host_time() + self._skew
@@ -112,7 +123,8 @@ class Wakeups:
 
     async def _read_watermarks(self, plans: Mapping[WaitQueue, list[Scan]]) -> None:
         began = _host_time()
-        due, now = await self._database.read(claiming.first_due, [scan for scans in plans.values() for scan in scans])
+        every_scan = [scan for scans in plans.values() for scan in scans]
+        due, now = await self._database.read(probing.probe, every_scan, self._catalog.with_tenants)
         self._skew = now - began
         for queue, scans in plans.items():
             found = {

@@ -17,10 +17,11 @@ class Watermarks:
     start past the dead index entries that a database keeps until it can clean up.
     """
 
-    __slots__ = ("_dead", "_dead_before", "_lowered", "_probed_at", "_steps", "times")
+    __slots__ = ("_dead", "_dead_before", "_lowered", "_probed_at", "_steps", "holds", "times")
 
     def __init__(self) -> None:
-        self.times = dict.fromkeys(lanes.CLAIMABLE, 0)
+        self.times = dict.fromkeys(lanes.DELIVERABLE, 0)
+        self.holds: dict[int, int] = {}  # until when a limit holds back a place, as of the latest claim
         self._probed_at = 0
         self._lowered: dict[int, int] = {}  # since the probe began, which may not have seen it
         self._dead = self._dead_before = 0  # entries left by the leases made since the last probe, and the one before
@@ -28,12 +29,15 @@ class Watermarks:
 
     @property
     def next_due(self) -> int:
+        """When a waiting claim may next get something."""
+        if self.holds:
+            return min(max(at, self.holds.get(place, 0)) for place, at in self.times.items())
         return min(self.times.values())
 
     @property
     def scan_from(self) -> int:
         """No message is due before this, not even one of which another instance has yet to tell."""
-        return max(0, min(self.next_due, self._probed_at - LATE))
+        return max(0, min(self._probed_at - LATE, *self.times.values()))
 
     def reached(self, now: int) -> list[int]:
         return [place for place, at in self.times.items() if at <= now]
@@ -45,6 +49,7 @@ class Watermarks:
             self._lowered[place] = at
 
     def invalidate(self) -> None:
+        self.holds.clear()
         for place in self.times:
             self.lower(place, 0)
 

@@ -18,7 +18,7 @@ from .mysql_sql import Counted, Script, inserts, literal, literals
 _SCRIPT = Script()
 _STATES = (
     "INSERT INTO leasebus_states (lane, at, ttl, expires_at, dies_at, size, attempt, max_attempts, errors, priority,"
-    " transient, group_key) VALUES "
+    " transient, group_key, superseded_by, tenant_key, turn_at) VALUES "
 )
 _MESSAGES = Insert(messages)
 _DISPATCHES = Insert(dispatches)
@@ -29,14 +29,15 @@ def _insert(new: Sequence[NewMessage], routed: Sequence[Dispatch], now: int | No
     for position, each in enumerate(new):
         m, r = each.message, each.row
         ends = f"{literal(r.ttl)},@now+{literal(r.expires_at)},@now+{r.dies_at}" if r.dies_at else "NULL,NULL,NULL"
+        turn = f"{literal(r.tenant_key)},@now+{literal(r.turn_at)}" if r.tenant_key else "NULL,NULL"
         new_states.append(
             f"({r.lane},@now+{r.at},{ends},{r.size},0,{literal(r.max_attempts)},0,{r.priority:d},"
-            f"{+r.transient},{literal(r.group_key)})"
+            f"{+r.transient},{literal(r.group_key)},{literal(r.superseded_by)},{turn})"
         )
         row = (
             f"LAST_INSERT_ID()+@step*{position},{each.queue_id},@now,{m.version:d},{+m.is_binary},0,"
             f"X'{m.kind.encode().hex()}',X'{m.operation_id.hex()}',X'{m.name.hex()}',{literal(m.group)},"
-            f"{literal(m.traceparent)},X'{m.metadata.hex()}',X'{m.payload.hex()}'"
+            f"{literal(m.traceparent)},X'{m.metadata.hex()}',X'{m.payload.hex()}',{literal(m.tenant)}"
         )
         new_messages.append((each.queue_id, m.operation_id, row))
     new_messages.sort()  # in the order of the key, so that batches with the same ids cannot deadlock

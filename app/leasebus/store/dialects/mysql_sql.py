@@ -226,5 +226,4 @@ def _insert(statement: Insert) -> tuple[str, str]:
     if not isinstance(statement, Upsert):
         return start, ""
     # Not REPLACE, which would reset the columns of a newer release. Only VALUES() works on both servers.
-    updates = (f"`{column.name}`=VALUES(`{column.name}`)" for column in statement.columns if not column.primary_key)
-    return start, f" ON DUPLICATE KEY UPDATE {','.join(updates)}"
+    return start, f" ON DUPLICATE KEY UPDATE {statement.assignments('`{}`', 'VALUES(`{}`)')}"

@@ -12,11 +12,11 @@ from leasebus.model.settlement import Settlement
 
 from .. import lanes
 from ..database import Shortcuts
-from ..operations.claiming import CONTENT_COLUMNS, DUE, LANES, LEASE_COLUMNS, TAKE, QueueClaim
+from ..operations.claiming import CONTENT_COLUMNS, DUE, LANES, LEASE_COLUMNS, QueueClaim, take
 from ..operations.sending import Dispatch
 from ..operations.settling import COMPLETE
 from ..rows import RESULT_SLOT, NewMessage
-from ..statements import Operation, Row, render
+from ..statements import NOW, Operation, Row, render
 from ..tables import messages, states
 from ..transaction import Transaction
 from .postgresql_sql import DIALECT, Text, read_from
@@ -27,8 +27,11 @@ _NEW = {
     for column in (
         *messages.c["operation_id", "payload"],
         states.c.size,
-        *messages.c["metadata", "traceparent", "name", "group_name", "queue_id", "version", "kind", "is_binary"],
+        *messages.c["metadata", "traceparent", "tenant"],
+        states.c.tenant_key,
+        *messages.c["name", "group_name", "queue_id", "version", "kind", "is_binary"],
         *states.c["group_key", "lane", "priority", "at", "ttl", "expires_at", "dies_at", "max_attempts", "transient"],
+        states.c.superseded_by,
     )
 }
 _STATE = [name for name in _NEW if name in states.c]
@@ -44,8 +47,9 @@ def _insert_statement(also: str) -> Text:
             SELECT nextval('leasebus_states_id_seq') AS id, coalesce({{sent_at}}, {{now}}) AS now, *
             FROM {{rows}}
         ), states AS (
-            INSERT INTO leasebus_states (id, attempt, errors, {", ".join(_STATE)})
-            SELECT id, 0, 0, {", ".join(f"now + {name}" if name in _TIMES else name for name in _STATE)} FROM new
+            INSERT INTO leasebus_states (id, attempt, errors, turn_at, {", ".join(_STATE)})
+            SELECT id, 0, 0, CASE WHEN lane % {lanes.WIDTH} = {lanes.TENANTS} THEN now + at END,
+                {", ".join(f"now + {name}" if name in _TIMES else name for name in _STATE)} FROM new
         ), messages AS (
             INSERT INTO leasebus_messages (id, sent_at, erased, {", ".join(_CONTENT)})
             SELECT id, now, false, {", ".join(_CONTENT)} FROM new ORDER BY queue_id, operation_id
@@ -67,9 +71,9 @@ _INSERT_ROUTED = _insert_statement("""
 
 def _insert(new: Sequence[NewMessage], routed: Sequence[Dispatch], now: int | None) -> Operation[int]:
     rows = [
-        (m.operation_id, m.payload, r.size, m.metadata, m.traceparent, m.name, m.group, queue_id, m.version, m.kind,
-         m.is_binary, r.group_key, r.lane, r.priority, r.at, r.ttl, r.expires_at, r.dies_at, r.max_attempts,
-         r.transient)
+        (m.operation_id, m.payload, r.size, m.metadata, m.traceparent, m.tenant, r.tenant_key, m.name, m.group,
+         queue_id, m.version, m.kind, m.is_binary, r.group_key, r.lane, r.priority, r.at, r.ttl, r.expires_at,
+         r.dies_at, r.max_attempts, r.transient, r.superseded_by)
         for m, queue_id, r in map(astuple, new)
     ]  # fmt: skip
     if routed:
@@ -84,7 +88,7 @@ def _insert(new: Sequence[NewMessage], routed: Sequence[Dispatch], now: int | No
 _QUEUE_CLAIM: dict[str, TypeEngine[Any]] = {"lanes": LANES}
 _QUEUE_CLAIM |= dict.fromkeys(["watermark", "count", "max_attempts", "first_slot"], BigInteger())
 _DUE = read_from(render(DUE.add_columns(literal_column("ctid")), DIALECT), "given", _QUEUE_CLAIM)
-_TAKE = read_from(render(TAKE, DIALECT), "due", ["max_attempts", "lease", "claim_key", "worker"])
+_TAKE = read_from(render(take(NOW), DIALECT), "due", ["max_attempts", "lease", "claim_key", "worker"])
 
 # The claims' slots are numbered end to end, and each message goes to the claim in whose slots it falls.
 # The update finds its rows by ctid, which leaves the planner no other way to join them, and so the rows

@@ -1,6 +1,10 @@
-"""The features that take part in every write. Each is a `Hook`, and they run in this order."""
+"""The features that take part in every write. Each is a `Hook`."""
 
 from ..transaction import Hook
+from .debounce import Debounce
 from .groups import Groups
+from .limits import Limits
+from .tenants import Tenants
 
-HOOKS: tuple[Hook, ...] = (Groups(),)
+# In the order in which they run. Tenants come last: only a message that nothing else holds back gets a turn.
+HOOKS: tuple[Hook, ...] = (Debounce(), Groups(), Limits(), Tenants())

@@ -69,6 +69,7 @@ class Groups(Hook):
                 # Only a head is ever completed. Starting from it skips the dead index entries of those before.
                 groups[before.group_key] = before.id if after and after.place == lanes.COMPLETED else 0
         if groups:
+            yield from stripes.lock(tx, map(stripes.of_key, groups))  # not yet held if another hook moved the member
             heads = state_rows.track(tx, (yield _HEAD(rows=list(groups.items()))))
             blocked = [head for head in heads if head.place == lanes.BLOCKED]
             now = yield from tx.now()

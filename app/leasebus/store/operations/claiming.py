@@ -1,14 +1,16 @@
 """Claiming: leasing due messages in the order of delivery, and finding when the next one falls due."""
 
 import secrets
+from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import islice, starmap
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from itertools import accumulate, islice, starmap
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from msgspec import Struct
-from sqlalchemy import ARRAY, BigInteger, case, func, null, or_, select, update
+from sqlalchemy import ARRAY, BigInteger, ColumnElement, Update, case, func, null, or_, select, update
 
 from leasebus.model.states import AttemptCause
 
@@ -22,40 +24,41 @@ from . import stripes
 
 LANES = ARRAY(BigInteger())
 _IN_LANES = one_of(states.c.lane, "lanes")
-_ALIVE = or_(states.c.dies_at.is_(None), states.c.dies_at > NOW)
+ALIVE = or_(states.c.dies_at.is_(None), states.c.dies_at > NOW)
 _ORDER = states.c.lane, states.c.at, states.c.id
 _LAPSED = 1 - states.c.lane.bitwise_and(1)  # leased places are the even ones
-_END = NOW + param("lease")
+_PLACE = states.c.lane.bitwise_and(lanes.WIDTH - 1)
 
 DUE = (
     select_by(by_lane, states.c.id, states.c.size, states.c.at, _LAPSED.label("lapsed"))
-    .where(_IN_LANES, states.c.at.between(param("watermark"), NOW), _ALIVE)
+    .where(_IN_LANES, states.c.at.between(param("watermark"), NOW), ALIVE)
     .order_by(*_ORDER)
     .limit(param("count"))
     .with_for_update(skip_locked=True)
 )
-# Its `dies_at` is StateRow.lease_until in SQL, and a test holds the two together.
-# MySQL assigns from left to right, so the order matters.
-TAKE = update(states).ordered_values(
-    (
-        states.c.dies_at,
-        case(
-            (states.c.attempt + 1 >= func.coalesce(states.c.max_attempts, param("max_attempts")), _END),
-            (states.c.expires_at < _END, _END),
-            else_=states.c.expires_at,
-        ),
-    ),
-    (states.c.errors, states.c.errors + _LAPSED),
-    (states.c.lapses, states.c.lapses + _LAPSED),
-    (states.c.attempt, states.c.attempt + 1),
-    (states.c.lane, states.c.lane - states.c.lane.bitwise_and(1)),
-    (states.c.at, _END),
-    (states.c.lease, param("lease")),
-    (states.c.token, param("token")),
-    (states.c.claim_key, param("claim_key")),
-    (states.c.worker, param("worker")),
-    (states.c.settled_by, null()),
-)
+
+
+def take(now: ColumnElement[Any]) -> Update:
+    """Lease rows. Its `dies_at` is StateRow.lease_until in SQL, and a test holds the two together."""
+    end = now + param("lease")
+    last_attempt = states.c.attempt + 1 >= func.coalesce(states.c.max_attempts, param("max_attempts"))
+    # MySQL assigns from left to right, so the order matters.
+    return update(states).ordered_values(
+        (states.c.dies_at, case((last_attempt, end), (states.c.expires_at < end, end), else_=states.c.expires_at)),
+        (states.c.errors, states.c.errors + _LAPSED),
+        (states.c.lapses, states.c.lapses + _LAPSED),
+        (states.c.attempt, states.c.attempt + 1),
+        (states.c.lane, states.c.lane - _PLACE + 2 * (9 - states.c.priority)),
+        (states.c.at, end),
+        (states.c.turn_at, null()),
+        (states.c.lease, param("lease")),
+        (states.c.token, param("token")),
+        (states.c.claim_key, param("claim_key")),
+        (states.c.worker, param("worker")),
+        (states.c.settled_by, null()),
+    )
+
+
 LEASE_COLUMNS = states.c["id", "lane", "size", "attempt", "errors", "lapses", "at", "lease", "token", "group_key"]
 CONTENT_COLUMNS = messages.c[
     "operation_id",
@@ -68,11 +71,25 @@ CONTENT_COLUMNS = messages.c[
     "group_name",
     "traceparent",
     "sent_at",
+    "tenant",
 ]
 
-_DUE = Each(DUE.with_only_columns(*_ORDER, states.c.size), lanes=LANES, watermark=BigInteger(), count=BigInteger())
-_TAKE = Query(TAKE.where(one_of(states.c.id, "ids")))
-_LEASED = Query(select(*LEASE_COLUMNS, *CONTENT_COLUMNS).select_from(WITH_CONTENT).where(one_of(states.c.id, "ids")))
+_DUE = Each(
+    DUE.with_only_columns(*_ORDER, *states.c["size", "tenant_key"]),
+    lanes=LANES,
+    watermark=BigInteger(),
+    count=BigInteger(),
+)
+# A hook may select a row that it has not locked, and that has finished since. A limit is judged at one moment, which
+# must be the moment of its leases too.
+_TAKE = Query(
+    take(func.coalesce(param("leased_at"), NOW)).where(one_of(states.c.id, "ids"), _PLACE.not_in(lanes.FINISHED))
+)
+_LEASED = Query(
+    select(*LEASE_COLUMNS, *CONTENT_COLUMNS)
+    .select_from(WITH_CONTENT)
+    .where(one_of(states.c.id, "ids"), states.c.token == param("token"))
+)
 _BY_KEY = Query(select_by(by_claim, NOW, states).where(one_of(states.c.claim_key, "keys")))
 _CONTENT = Query(select(messages.c.id, *CONTENT_COLUMNS).where(one_of(messages.c.id, "ids")))
 _FIRST = Each(
@@ -115,12 +132,27 @@ class QueueClaim(NamedTuple):
 
 
 class Candidate(NamedTuple):
-    """A due message, locked. Candidates sort in the order of delivery."""
+    """A due message. Those of the claimable lanes sort in the order of delivery."""
 
     lane: int
     at: int
     id: int
     size: int
+    tenant_key: bytes | None
+
+
+class Wanted(NamedTuple):
+    """What a hook is asked to select from one queue."""
+
+    queue_id: int
+    watermark: int
+    messages: int
+    max_bytes: int  # the first message may be larger
+    shortest_lease: int
+    places: Sequence[int] = lanes.CLAIMABLE
+
+
+Select: TypeAlias = Callable[[Wanted], Operation[list[Candidate]]]
 
 
 class Scan(NamedTuple):
@@ -156,6 +188,7 @@ class Leased(Struct, gc=False):
     group: bytes | None
     traceparent: bytes | None
     sent_at: int
+    tenant: bytes | None
 
     def receipt(self) -> tuple[int, int, int, int]:
         """The fields of its `Lease`."""
@@ -203,31 +236,50 @@ def _record(tx: Transaction, leased: Sequence[Leased]) -> None:
 
 
 def _lease(tx: Transaction, claims: Sequence[QueueClaim], max_bytes: int, token: int) -> Operation[Sequence[Row]]:
-    due: defaultdict[int, list[Candidate]] = defaultdict(list)  # by queue id
-    scans = [(lanes.claimable(each.queue_id), each.watermark, each.max_messages) for each in claims]
-    for candidate in sorted(starmap(Candidate, (yield _DUE(rows=scans)))):
+    hooks = {each.queue_id: [hook for hook in tx.hooks if hook.stripes_to_select(tx, each.queue_id)] for each in claims}
+    leased_at = (yield from tx.now()) if any(hooks.values()) else None
+    due: defaultdict[int, list[Candidate]] = defaultdict(list)  # of the queues without hooks, which are read together
+    scans = [(lanes.claimable(c.queue_id), c.watermark, c.max_messages) for c in claims if not hooks[c.queue_id]]
+    for candidate in sorted(starmap(Candidate, (yield _DUE(rows=scans)) if scans else ())):
         due[candidate.lane // lanes.WIDTH].append(candidate)
 
     taken: dict[int, tuple[int, int | None]] = {}  # the first two fields of `Leased`, by id
     alike: defaultdict[tuple[int, int | None, bytes | None, int], list[int]] = defaultdict(list)
-    number = total = 0
+    first, room = 0, max_bytes
     for each in claims:
-        selected = due[each.queue_id]
-        for hook in tx.hooks:
-            selected = yield from hook.select(tx, each, selected)
+        selected = _fitting(due[each.queue_id], room) if room > 0 else []
+        if hooks[each.queue_id] and room > 0:
+            select: Select = _in_order
+            for hook in reversed(hooks[each.queue_id]):
+                select = partial(hook.select, tx, inner=select)
+            shortest = min(spec.lease for spec in each.specs)
+            selected = yield from select(Wanted(each.queue_id, each.watermark or 0, each.max_messages, room, shortest))
+        room -= sum([candidate.size for candidate in selected])
         candidates, max_attempts = iter(selected), tx.settings[each.queue_id].max_attempts
-        for count, duration, key, worker in each.specs:
-            for lane, at, id, size in islice(candidates, count):
-                total += size
-                if total <= max_bytes or total == size:
-                    taken[id] = number, at if lane % lanes.WIDTH in lanes.LEASED else None
-                    alike[duration, key, worker, max_attempts].append(id)
-            number += 1
+        for number, (count, duration, key, worker) in enumerate(each.specs, first):
+            for lane, at, id, *_ in islice(candidates, count):
+                taken[id] = number, at if lane % lanes.WIDTH in lanes.LEASED else None
+                alike[duration, key, worker, max_attempts].append(id)
+        first += len(each.specs)
+
     for (duration, key, worker, max_attempts), ids in alike.items():
-        yield _TAKE(ids=ids, lease=duration, claim_key=key, worker=worker, token=token, max_attempts=max_attempts)
+        terms = {"lease": duration, "claim_key": key, "worker": worker, "max_attempts": max_attempts}
+        yield _TAKE(ids=ids, token=token, leased_at=leased_at, **terms)
     # `last` lets a dialect send its COMMIT along.
-    rows = {row[0]: row for row in (yield _LEASED(ids=list(taken), last=not tx.moves))} if taken else {}
-    return [origin + tuple(rows[id]) for id, origin in taken.items()]
+    found = (yield _LEASED(ids=list(taken), token=token, last=not tx.moves)) if taken else ()
+    rows = {row[0]: row for row in found}
+    return [origin + tuple(rows[id]) for id, origin in taken.items() if id in rows]
+
+
+def _in_order(wanted: Wanted) -> Operation[list[Candidate]]:
+    some = tuple(lanes.first(wanted.queue_id) + place for place in wanted.places)
+    rows = yield _DUE(rows=[(some, wanted.watermark, wanted.messages)])
+    return _fitting(sorted(starmap(Candidate, rows)), wanted.max_bytes)
+
+
+def _fitting(candidates: list[Candidate], max_bytes: int) -> list[Candidate]:
+    totals = list(accumulate(candidate.size for candidate in candidates))
+    return candidates[: max(1, bisect_right(totals, max_bytes))]
 
 
 def _held(keys: Sequence[int]) -> Operation[Mapping[int | None, list[Leased]]]:
@@ -243,12 +295,11 @@ def _held(keys: Sequence[int]) -> Operation[Mapping[int | None, list[Leased]]]:
     return by_key
 
 
-def first_due(scans: Sequence[Scan]) -> Operation[tuple[dict[int, int], int]]:
-    """For each lane that has one in its scan, the first time at which a message is claimable; and the time now."""
-    now = yield from clock()
+def first_due(scans: Sequence[Scan], now: int, first: Each = _FIRST) -> Operation[dict[int, int]]:
+    """For each lane that has one in its scan, the first time at which a message is claimable."""
     found: dict[int, int] = {}
     while scans:  # each round finds a scan's first lane that has something, and goes on with those after it
-        rows = yield _FIRST(rows=[(scan.lanes, scan.watermark, now + scan.horizon) for scan in scans])
+        rows = yield first(rows=[(scan.lanes, scan.watermark, now + scan.horizon) for scan in scans])
         found.update(map(tuple, rows))
         scans = [
             scan._replace(lanes=scan.lanes[index:])
@@ -256,10 +307,11 @@ def first_due(scans: Sequence[Scan]) -> Operation[tuple[dict[int, int], int]]:
             for index, lane in enumerate(scan.lanes[:-1], 1)
             if lane in found
         ]
-    return found, now
+    return found
 
 
 def oldest_ready(queue_ids: Iterable[int]) -> Operation[tuple[dict[int, int], int]]:
     """For each queue that has a ready message, when the oldest fell due; and the time now."""
-    due, now = yield from first_due([Scan(lanes.claimable(id)) for id in queue_ids])
+    now = yield from clock()
+    due = yield from first_due([Scan((*lanes.claimable(id), lanes.first(id) + lanes.TENANTS)) for id in queue_ids], now)
     return {lane // lanes.WIDTH: due[lane] for lane in sorted(due, key=due.__getitem__, reverse=True)}, now

@@ -38,18 +38,19 @@ class Depth:
         self.counts[state] = self.counts.get(state, 0) + count
 
 
-def shallow(queue_ids: Collection[int], places: range, limit: int) -> Operation[dict[int, Depth]]:
-    """The depth of each queue that has fewer than `limit` messages in these places, by one descent of the index.
+def shallow(queue_ids: Collection[int], places: Collection[int], limit: int) -> Operation[dict[int, Depth]]:
+    """The depth of each queue that has fewer than `limit` messages in these places, by a descent of the index or two.
 
     No more than that are read of the others.
     """
-    bounds = [(lanes.first(id) + places[0], lanes.first(id) + places[-1]) for id in queue_ids]
+    runs = lanes.runs(sorted(places))
+    bounds = [(lanes.first(id) + run[0], lanes.first(id) + run[-1]) for id in queue_ids for run in runs]
     depths = {id: Depth() for id in queue_ids}
     for lane, count, due, age in (yield _BY_LANE(rows=bounds, count=limit)):
         depth = depths[lane // lanes.WIDTH]
         depth.add(lanes.state(lane, at=0, now=0), due)
         depth.add(lanes.state(lane, at=FOREVER, now=0), count - due)
-        if lane % lanes.WIDTH in lanes.CLAIMABLE:
+        if lane % lanes.WIDTH in lanes.DELIVERABLE:
             depth.oldest_ready = max(depth.oldest_ready, age)
     return {id: depth for id, depth in depths.items() if sum(depth.counts.values()) < limit}
 

@@ -19,7 +19,6 @@ from . import state_rows
 from .state_rows import CHUNK_ROWS
 
 DISPATCH_RETENTION = 7 * 86400 * SECOND
-_TOMBSTONES = lanes.COMPLETED, lanes.CANCELLED
 
 _dead = select_by(by_death, states).where(states.c.dies_at <= NOW).order_by(states.c.dies_at)
 _ANY_DEAD = Query(_dead.limit(1))
@@ -35,7 +34,7 @@ _OLDEST = Each(
 )
 _OUTLIVED = Each(
     select_by(by_lane, *states.c["id", "size", "lane"])
-    .where(in_places(_TOMBSTONES), states.c.at.between(param("watermark"), NOW - param("retention")))
+    .where(in_places(lanes.TOMBSTONES), states.c.at.between(param("watermark"), NOW - param("retention")))
     .order_by(states.c.lane, states.c.at)
     .limit(param("count"))
     .with_for_update(skip_locked=True),
@@ -76,7 +75,9 @@ def reap(tx: Transaction) -> Operation[bool]:
 
 def oldest_tombstones(watermarks: Mapping[int, int]) -> Operation[dict[int, int]]:
     """For each queue that has any from its watermark on, when the oldest finished."""
-    wanted = [(lanes.first(id) + place, watermark) for id, watermark in watermarks.items() for place in _TOMBSTONES]
+    wanted = [
+        (lanes.first(id) + place, watermark) for id, watermark in watermarks.items() for place in lanes.TOMBSTONES
+    ]
     rows = yield _OLDEST(rows=wanted)
     return {lane // lanes.WIDTH: at for lane, at in sorted(rows, key=lambda row: -row[1])}
 

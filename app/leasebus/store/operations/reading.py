@@ -18,6 +18,7 @@ from ..tables import by_group, by_lane, dispatches, messages, notes, states
 from .sending import ID_OF_OPERATION
 
 _CONTENT_NAMES = messages.c.keys()
+_RANKS = {place: rank for rank, place in enumerate(lanes.ALL)}
 _ORDER = states.c.lane, states.c.at, states.c.id
 _RESULT = select(notes.c.body).where(notes.c.message_id == states.c.id, notes.c.slot == RESULT_SLOT).scalar_subquery()
 
@@ -35,7 +36,9 @@ _NOTE_SIZES = Query(select(notes.c.message_id, func.length(notes.c.body)).where(
 # `size` is in no index, which keeps PostgreSQL from answering by a scan of the one on lanes.
 _UNFINISHED = Query(select(states.c.id, states.c.lane, states.c.size).where(one_of(states.c.id, "ids")))
 _LABELS = Query(
-    select(*messages.c["id", "name", "version", "group_name", "erased", "sent_at"]).where(one_of(messages.c.id, "ids"))
+    select(*messages.c["id", "name", "version", "group_name", "tenant", "erased", "sent_at"]).where(
+        one_of(messages.c.id, "ids")
+    )
 )
 _FIRST_MEMBERS = Each(
     select_by(by_group, *states.c["group_key", "id", "lane"])
@@ -114,6 +117,7 @@ class Selection(NamedTuple):
     group: bytes | None = None
     cause: Cause | None = None
     finished_after: int | None = None
+    tenant: bytes | None = None
     unerased: bool = False
     sent_until: int | None = None
 
@@ -201,7 +205,7 @@ def _assemble(rows: Sequence[Row]) -> Operation[list[Stored]]:
 
 
 def unfinished(ids: Collection[int]) -> Operation[set[int]]:
-    return {id for id, lane, _ in (yield _UNFINISHED(ids=list(ids))) if lane % lanes.WIDTH <= lanes.BLOCKED}
+    return {id for id, lane, _ in (yield _UNFINISHED(ids=list(ids))) if lane % lanes.WIDTH not in lanes.FINISHED}
 
 
 def scan(selection: Selection, after: Position | None, count: int) -> Operation[tuple[list[Entry], Position | None]]:
@@ -217,13 +221,17 @@ def scan(selection: Selection, after: Position | None, count: int) -> Operation[
     rest = Position(*entries[-1][:3]) if len(entries) == count else None
 
     entries = [entry for entry in entries if selection.admits(entry, now)]
-    if entries and any((selection.name, selection.version, selection.group, selection.unerased, selection.sent_until)):
+    labels = selection.name, selection.version, selection.group, selection.tenant
+    if entries and any((*labels, selection.unerased, selection.sent_until)):
         matching = {
             id
-            for id, name, version, group, erased, sent_at in (yield _LABELS(ids=[entry.id for entry in entries]))
+            for id, name, version, group, tenant, erased, sent_at in (
+                yield _LABELS(ids=[entry.id for entry in entries])
+            )
             if selection.name in (None, name)
             and selection.version in (None, version)
             and selection.group in (None, group)
+            and selection.tenant in (None, tenant)
             and not (erased and selection.unerased)
             and sent_at <= (selection.sent_until or FOREVER)
         }
@@ -241,13 +249,16 @@ def _walk(selection: Selection, after: Position | None, count: int, now: int) ->
         if after.lane in remaining:
             start, id = max((after.at, after.id), (low, 0))
             rows += yield _REST_OF_LANE(lane=after.lane, low=start, high=high, id=id, count=count)
-        remaining = [lane for lane in remaining if lane > after.lane]
-    if remaining and len(rows) < count:
-        rows += yield _WHOLE_LANES(lanes=remaining, low=low, high=high, count=count - len(rows))
+        remaining = [lane for lane in remaining if _RANKS[lane % lanes.WIDTH] > _RANKS[after.lane % lanes.WIDTH]]
+    # The index reads lanes in rising order, and a list has the tenants' before the blocked and finished ones.
+    cut = next((index + 1 for index, lane in enumerate(remaining) if lane % lanes.WIDTH == lanes.TENANTS), 0)
+    for some in remaining[:cut], remaining[cut:]:
+        if some and len(rows) < count:
+            rows += yield _WHOLE_LANES(lanes=some, low=low, high=high, count=count - len(rows))
     return [Entry(*row) for row in rows]
 
 
-def holds_any(queue_id: int, places: range) -> Operation[bool]:
+def holds_any(queue_id: int, places: Sequence[int]) -> Operation[bool]:
     wanted = [lanes.first(queue_id) + place for place in places]
     return bool((yield _WHOLE_LANES(lanes=wanted, low=0, high=FOREVER, count=1)))
 

@@ -84,7 +84,7 @@ def _moving_on(group_keys: set[bytes]) -> Operation[list[str]]:
 
 def _moved_on(row: StateRow, entry: Entry) -> bool:
     # Being unblocked does not count: cancelling a head is what unblocks the next.
-    if entry.lane % lanes.WIDTH == lanes.BLOCKED and row.place in lanes.WAITING and row.token is None:
+    if entry.lane % lanes.WIDTH == lanes.BLOCKED and row.place in lanes.DELIVERABLE and row.token is None:
         return False
     return (row.lane, row.at) != (entry.lane, entry.at)
 

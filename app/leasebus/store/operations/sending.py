@@ -133,8 +133,9 @@ class EnqueueBatch:
             accepted.state = row.state(0)
 
         insert = tx.shortcuts.insert if new and tx.shortcuts.insert else _insert
+        delays = Counter(map(_WHEN, new))
         changes.now = yield from insert(new, sorted(routed), changes.now or None)
-        for (lane, delay), count in Counter(map(_WHEN, new)).items():
+        for (lane, delay), count in delays.items():
             changes.counts[lane // lanes.WIDTH, Event.SEND] += count
             if lane % lanes.WIDTH in lanes.CLAIMABLE:
                 changes.falls_due(lane, changes.now + delay)
@@ -218,10 +219,7 @@ def _insert(new: Sequence[NewMessage], routed: Sequence[Dispatch], now: int | No
     if routed:
         yield _INSERT_DISPATCHES(rows=[(*dispatch, now) for dispatch in routed])
     if new:
-        rows = [
-            (lane, now + at, ttl, expires_at and now + expires_at, dies_at and now + dies_at, *rest)
-            for _, lane, at, ttl, expires_at, dies_at, *rest in [astuple(each.row) for each in new]
-        ]
+        rows = [astuple(each.row.sent_at(now))[1:] for each in new]
         ids = yield INSERT_STATES(rows=rows)
         # In the order of their ids, which SQLite can append. The servers' shortcuts sort by key, against deadlocks.
         yield INSERT_MESSAGES(
@@ -233,5 +231,5 @@ def _insert(new: Sequence[NewMessage], routed: Sequence[Dispatch], now: int | No
 def message_row(id: int, queue_id: int, sent_at: int, m: PreparedMessage) -> Row:
     return (
         id, queue_id, sent_at, m.version, m.is_binary, False, m.kind,
-        m.operation_id, m.name, m.group, m.traceparent, m.metadata, m.payload,
+        m.operation_id, m.name, m.group, m.traceparent, m.metadata, m.payload, m.tenant,
     )  # fmt: skip

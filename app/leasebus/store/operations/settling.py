@@ -63,6 +63,8 @@ def settle(tx: Transaction, settlements: Sequence[Settlement]) -> Operation[list
         try:
             row = _leased_row(rows, settlement)
             if row.settled_by is None:
+                for hook in tx.hooks:
+                    hook.check_settlement(tx, settlement, row)
                 if settlement.send:
                     follow_ups.add(settlement.send)
                 if note := transition(row, settlement, tx.settings[row.queue_id], tx.changes.now):

@@ -30,9 +30,13 @@ _REMOVE = [
 
 def lock(tx: Transaction, ids: Collection[int]) -> Operation[dict[int, StateRow]]:
     """The rows that exist. The transaction's time moves on to the end of any wait for them."""
-    rows = track(tx, (yield _LOCK(ids=list(ids))))
+    rows = yield from read_locked(tx, ids)
     tx.changes.now = yield from clock()
     return {row.id: row for row in rows}
+
+
+def read_locked(tx: Transaction, ids: Iterable[int]) -> Operation[list[StateRow]]:
+    return track(tx, (yield _LOCK(ids=list(ids))))
 
 
 def track(tx: Transaction, locked: Iterable[Row]) -> list[StateRow]:

@@ -1,0 +1,62 @@
+"""Changing a queue's settings, and bringing what the queue already holds into line with them."""
+
+from collections.abc import AsyncIterator
+
+from msgspec.structs import asdict, replace
+
+from leasebus.model.queue import QueueChanges
+from leasebus.model.states import State
+from leasebus.store import lanes
+from leasebus.store.database import Database
+from leasebus.store.hooks import limits
+from leasebus.store.operations import reading, settling
+from leasebus.store.operations.reading import Selection
+from leasebus.store.operations.state_rows import CHUNK_ROWS
+
+from .catalog import Catalog
+from .maintenance import Maintenance
+from .writer import Writer
+
+
+class Configuring:
+    def __init__(self, database: Database, writer: Writer, catalog: Catalog, maintenance: Maintenance) -> None:
+        self._database = database
+        self._writer = writer
+        self._catalog = catalog
+        self._maintenance = maintenance
+
+    async def configure(self, queue: str, changes: QueueChanges) -> None:
+        """Create a queue, or change the settings given.
+
+        What follows the change is done for every setting given, changed or not: this may repeat a call that failed.
+        """
+        if changes.limits:
+            changes.limits.check("limits")
+            changes.limits.per_tenant_limit.check("limits.per_tenant")
+        if changes.max_attempts:
+            await self._maintenance.reap_briefly()  # what has already failed stays failed
+        given = {name: value for name, value in asdict(changes).items() if value is not None}
+        record = await self._catalog.change(queue, lambda old: replace(old, settings=replace(old.settings, **given)))
+
+        counts_leases = changes.limits and changes.limits.caps_leases
+        if changes.max_attempts or counts_leases:
+            async for ids in self._leased(record.id):
+                if changes.max_attempts:
+                    await self._writer.write(settling.apply_max_attempts, ids)
+                if counts_leases:
+                    await self._writer.write(limits.count_leases, record.id, ids)
+        if changes.limits and record.has_tenants:
+            for place in lanes.WAITING:
+                after: bytes | None = b""
+                while after is not None:
+                    after = await self._writer.write(limits.resume_turns, lanes.first(record.id) + place, after)
+
+    async def _leased(self, queue_id: int) -> AsyncIterator[list[int]]:
+        """The ids of the leased messages, some at a time."""
+        selection, after = Selection(queue_id, state=State.LEASED), None
+        while True:
+            entries, after = await self._database.read(reading.scan, selection, after, CHUNK_ROWS)
+            if entries:
+                yield [entry.id for entry in entries]
+            if after is None:
+                return

@@ -2,12 +2,11 @@
 
 import asyncio
 import sys
+from itertools import islice
 
 import pytest
 
-from leasebus.store.database import Shortcuts
-from leasebus.store.dialects import mysql_sql
-from leasebus.store.dialects.mysql import MySQL
+from leasebus.store.dialects import mysql_fences, mysql_sql
 from leasebus.store.hooks.groups import Groups
 from leasebus.store.operations import claiming
 from leasebus.store.operations.claiming import ClaimSpec, QueueClaim
@@ -15,7 +14,6 @@ from leasebus.store.rows import StateRow, queue_key
 from leasebus.store.tables import states
 from leasebus.store.transaction import Move
 from tests.production.helpers import instance, refusal
-from tests.queues.test_shortcuts import outcome
 from tests.support.api import Queue, envelope, ids, problem
 from tests.support.process import run
 from tests.support.sql import execute
@@ -78,7 +76,13 @@ async def test_a_message_too_large_for_a_packet_is_refused_alone(queue, database
     assert await queue.counts() == {"ready": 3}
 
 
-async def test_a_claim_in_progress_locks_only_what_it_takes(service, http, database_url):
+@pytest.fixture(params=["without fences", "with fences"])
+def fences(request, monkeypatch):
+    if request.param == "with fences":
+        monkeypatch.setattr(mysql_fences.Fences, "needed", lambda _, rows: rows)
+
+
+async def test_a_claim_in_progress_locks_what_it_takes_and_nothing_else(service, http, database_url, fences):
     """InnoDB would also lock the index entry after each range, which here is the next queue's first message."""
     first, second = Queue(http, "first"), Queue(http, "second")
     await first.send()
@@ -95,6 +99,40 @@ async def test_a_claim_in_progress_locks_only_what_it_takes(service, http, datab
         assert ids(await second.claim(2)) == sent
     finally:
         session.terminate()
+
+
+async def test_claims_keep_their_order_and_leave_no_fence_behind(queue, clock, park, database_url, fences):
+    await queue.deliver("lapsed", priority=5)
+    for name, priority in ("low", 0), ("high", 9), ("middle", 5):
+        await queue.send(name, priority=priority)
+    await queue.send("later", delay_seconds=3600)
+    clock.advance(300)
+
+    deliveries = await queue.claim(10)
+    await queue.act_on_all(deliveries, "ack")
+    waiting = await park(queue)
+    clock.advance(3600)
+
+    assert ids(deliveries) == ["high", "lapsed", "middle", "low"]
+    assert ids(await waiting) == ["later"]
+    assert len(await execute(database_url, states.select())) == 5
+
+
+async def test_a_scan_that_the_server_finds_slow_is_followed_by_fenced_ones(url, monkeypatch):
+    async def savepoints():
+        [(_, count)] = await execute(url, "SHOW GLOBAL STATUS LIKE 'Com_savepoint'")
+        return int(count)
+
+    monkeypatch.setattr(mysql_fences, "_TIMING_INTERVAL_SECONDS", 0)
+    monkeypatch.setattr(mysql_fences, "_FENCED_FOR", 10**9)
+    async with instance(url) as queue:
+        for slow_microseconds, fenced in (10**9, False), (0, True):
+            monkeypatch.setattr(mysql_fences, "_SLOW_PER_QUEUE", slow_microseconds)
+            before = await savepoints()
+            await queue.ack(await queue.deliver())
+            for _ in range(2):
+                assert await queue.claim() == []
+            assert (await savepoints() > before) is fenced
 
 
 @pytest.fixture(params=["one union", "a union for each row"])
@@ -123,7 +161,9 @@ async def test_advancing_groups_locks_their_heads_and_nothing_else(service, queu
 
     session = await service.queues.database.connect()
     try:
-        assert len(await session.run(*next(Groups().finish(service.queues.writer.transaction(), moves)), 0)) == 3
+        lock_stripes, lock_heads = islice(Groups().finish(service.queues.writer.transaction(), moves), 2)
+        await session.run(*lock_stripes, 0)
+        assert len(await session.run(*lock_heads, 0)) == 3
 
         others = await queue.claim(6)
         assert sorted(ids(others)) == sorted(names[1::2])
@@ -131,13 +171,6 @@ async def test_advancing_groups_locks_their_heads_and_nothing_else(service, queu
         assert await queue.counts() == {"ready": 3, "completed": 3}
     finally:
         session.terminate()
-
-
-async def test_shortcuts_agree_with_the_general_path(database, mysql_host, monkeypatch):
-    with_shortcuts = await outcome(mysql_host)
-    monkeypatch.setattr(MySQL, "shortcuts", Shortcuts())
-
-    assert await outcome(mysql_host) == with_shortcuts
 
 
 @pytest.mark.parametrize(

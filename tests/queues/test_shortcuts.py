@@ -1,15 +1,22 @@
-"""PostgreSQL's one-statement shortcuts store and answer just what the general path does."""
+"""What is written twice agrees: each shortcut with the general path, and each rule in SQL with the same in Python."""
 
 import asyncio
+from itertools import product
 from random import Random
 
 import pytest
 
-from leasebus.queues.maintenance import Maintenance
+from leasebus.model.queue import QueueSettings
+from leasebus.model.settlement import Settlement
+from leasebus.model.signing import NO_STRIPE, Lease
+from leasebus.model.states import Action
+from leasebus.store.connect import database_at
 from leasebus.store.database import Shortcuts
-from leasebus.store.dialects.postgresql import PostgreSQL
+from leasebus.store.operations.settling import COMPLETE, transition
+from leasebus.store.rows import StateRow
+from leasebus.store.statements import Query, fetch
 from leasebus.store.tables import messages, notes, states
-from tests.support.api import Queue, answer, client, envelope
+from tests.support.api import Queue, answer, client, envelope, ids
 from tests.support.service import Clock, start
 from tests.support.sql import execute
 
@@ -41,6 +48,8 @@ async def traffic(service, http):
         for claim in await asyncio.gather(*(queue.claim(4, **terms) for queue in queues)):
             receipts += [delivery.pop("receipt") for delivery in claim]
             answers += [{name: value for name, value in each.items() if not name.endswith("_at")} for each in claim]
+        if terms["claim_id"]:
+            answers.append(ids(await queues[0].claim(4, **terms)))
         items = [
             {"receipt": receipt, **random.choice([{"action": "ack"}, {"action": "ack", "result": turn}])}
             for receipt in random.choices(receipts[-16:], k=5)
@@ -71,34 +80,84 @@ async def stored(url):
     ]
 
 
-async def outcome(host):
-    with host.database() as url:
-        async with start(url) as service, client(service.url) as http:
-            answers = await traffic(service, http)
-        return answers, await stored(url)
+async def outcome(url):
+    async with start(url) as service, client(service.url) as http:
+        answers = await traffic(service, http)
+    return answers, await stored(url)
 
 
-@pytest.mark.manual_maintenance
-async def test_shortcuts_agree_with_the_general_path_on_postgresql(postgresql_host, monkeypatch):
-    monkeypatch.setattr(Maintenance, "start", lambda *_: None)  # both runs do theirs at the same points
+@pytest.mark.manual_maintenance  # both runs do theirs at the same points
+async def test_shortcuts_agree_with_the_general_path(database, database_url, request, tmp_path, monkeypatch):
+    dialect = type(database_at(database_url))
+    shortcuts = {name: shortcut for name, shortcut in dialect.shortcuts._asdict().items() if shortcut}
     taken = set()
 
-    def noting(name, shortcut):
+    def noting(name):
         def noted(*arguments):
             taken.add(name)
-            return shortcut(*arguments)
+            return shortcuts[name](*arguments)
 
         return noted
 
-    noted = {name: noting(name, shortcut) for name, shortcut in PostgreSQL.shortcuts._asdict().items()}
-    monkeypatch.setattr(PostgreSQL, "shortcuts", Shortcuts(**noted))
-    fused_answers, fused_rows = await outcome(postgresql_host)
-    assert taken == set(Shortcuts._fields)
+    monkeypatch.setattr(dialect, "shortcuts", Shortcuts(**{name: noting(name) for name in shortcuts}))
+    with_shortcuts = await outcome(database_url)
+    assert taken == set(shortcuts)
 
     taken.clear()
-    monkeypatch.setattr(PostgreSQL, "shortcuts", Shortcuts())
-    answers, rows = await outcome(postgresql_host)
+    monkeypatch.setattr(dialect, "shortcuts", Shortcuts())
+    if database == "sqlite":
+        general = await outcome(f"sqlite:///{tmp_path}/general.db")
+    else:
+        with request.getfixturevalue(f"{database}_host").database() as url:
+            general = await outcome(url)
 
     assert not taken
-    assert fused_answers == answers
-    assert fused_rows == rows
+    assert with_shortcuts == general
+
+
+async def state_rows(url):
+    return [StateRow(*row) for row in await execute(url, states.select().order_by(states.c.id))]
+
+
+async def send_one_of_each_kind(queue):
+    """Their TTLs end never, within the second lease of a TICK, and after it."""
+    kinds = product([None, 1.5 * TICK, 5 * TICK], [None, 1, 2, 3], [0, 9], ["command", "query"])
+    await queue.send_batch(
+        envelope(ttl_seconds=ttl, max_attempts=attempts, priority=priority, kind=kind)
+        for ttl, attempts, priority, kind in kinds
+    )
+
+
+@pytest.mark.manual_maintenance
+async def test_a_lease_made_in_sql_ends_and_dies_as_one_made_in_python(queue, clock, database_url):
+    await queue.configure(max_attempts=2)
+    await send_one_of_each_kind(queue)
+
+    for expected_leases in 48, 36:  # the second round takes lapsed leases
+        before = await state_rows(database_url)
+        assert len(await queue.claim(100, lease_seconds=TICK)) == expected_leases
+
+        leased = [pair for pair in zip(before, await state_rows(database_url), strict=True) if pair[0] != pair[1]]
+        assert len(leased) == expected_leases
+        for row, in_sql in leased:
+            row.attempt += 1
+            row.lease_until(in_sql.at, QueueSettings(max_attempts=2))
+            assert (in_sql.attempt, in_sql.lane, in_sql.dies_at) == (row.attempt, row.lane, row.dies_at)
+        clock.advance(TICK)
+
+
+@pytest.mark.manual_maintenance
+async def test_an_ack_made_in_sql_leaves_the_row_as_one_made_in_python(service, queue, clock, database_url):
+    await send_one_of_each_kind(queue)
+    await queue.claim(24, lease_seconds=3 * TICK, claim_id="lasts", worker="w")
+    await queue.claim(24, lease_seconds=TICK)
+    clock.advance(2 * TICK)
+    before = await state_rows(database_url)
+
+    await service.queues.database.write(fetch, Query(COMPLETE.where(states.c.id > 0))())
+
+    assert len(before) == 48
+    for row, in_sql in zip(before, await state_rows(database_url), strict=True):
+        ack = Settlement(Lease(row.id, row.token, row.queue_id, NO_STRIPE), Action.ACK)
+        transition(row, ack, QueueSettings(), in_sql.at)
+        assert in_sql == row

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, ParamSpec, TypeVar
 
 from sqlalchemy import Connection
+from sqlalchemy.exc import DBAPIError
 
 from leasebus.model.limits import MIB
 from leasebus.model.settlement import Settlement
@@ -32,7 +33,9 @@ class Shortcuts(NamedTuple):
     """Single statements that do the work of a whole transaction. Tests hold each to the general path."""
 
     insert: Callable[..., Operation[int]] | None = None  # stands in for sending._insert
-    lease: Callable[..., Operation[Sequence[Row]]] | None = None  # for claiming._lease, where no hook selects
+    # For claiming._lease, where no hook selects. It locks the stripes of the claims' keys itself, and if one of those
+    # already holds a lease, it leases nothing and returns None.
+    lease: Callable[..., Operation[Sequence[Row] | None]] | None = None
     # Takes plain acks by message id, and returns the ids of the live leases among them, now completed.
     ack: Callable[[Mapping[int, Settlement]], Operation[Sequence[Row]]] | None = None
 
@@ -69,7 +72,11 @@ class Database(ABC):
 
     @abstractmethod
     def lock_for_migration(self, connection: Connection) -> None:
-        """Keep other migrations out until this connection has finished."""
+        """Keep other migrations out until this connection has finished, and keep its waits for other locks short."""
+
+    def was_locked_out(self, error: DBAPIError) -> bool:
+        """Whether a migration failed only because another session held a lock."""
+        return False
 
     async def listen(self, on_notify: Callable[[int], None]) -> None:  # noqa: B027
         """Call `on_notify` with the sender of each notification until the connection is lost, if the database can."""

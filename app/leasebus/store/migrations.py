@@ -1,15 +1,25 @@
 """Bringing a database's tables up to this release."""
 
+import asyncio
+import logging
+import time
 from collections.abc import Callable
 from pathlib import Path
 
 from sqlalchemy import Connection, column, select, table
+from sqlalchemy.exc import DBAPIError
 
 from leasebus.model.errors import StartupError
 
 from .database import Database, StatementFailed
 from .statements import Query, fetch
 from .tables import VERSION_TABLE
+
+log = logging.getLogger(__name__)
+
+PATIENCE_SECONDS = 60
+_FIRST_PAUSE_SECONDS = 0.5
+_LONGEST_PAUSE_SECONDS = 4
 
 _SCRIPTS = Path(__file__).with_name("alembic")
 _VERSION = Query(select(column("version_num")).select_from(table(VERSION_TABLE)))
@@ -35,7 +45,6 @@ async def _upgrade(database: Database) -> None:
     # Imported only when needed: Alembic takes a third of a second to load.
     from alembic import command
     from alembic.config import Config
-    from sqlalchemy.exc import DBAPIError
 
     def upgrade(connection: Connection) -> None:
         config = Config(attributes={"connection": connection})
@@ -49,11 +58,34 @@ async def _upgrade(database: Database) -> None:
 
 
 async def run_locked(database: Database, work: Callable[[Connection], None]) -> None:
-    """Alembic takes no lock of its own."""
+    """Run a migration while no other does, which Alembic does not see to.
+
+    While a migration waits to lock a table, every other use of that table waits behind it. So it soon gives way, and
+    tries again after a pause in which the instances that are serving catch up.
+    """
+    deadline, pause = time.monotonic() + PATIENCE_SECONDS, _FIRST_PAUSE_SECONDS
+    while not await _attempt(database, work):
+        if time.monotonic() >= deadline:
+            raise StartupError(
+                f"Cannot upgrade the tables: for {PATIENCE_SECONDS} s another session has been using them, such as a "
+                "backup or a transaction that was left open. Running instances can carry on. "
+                "Start again once that session has ended."
+            )
+        log.warning("Another session is using the tables that have to be upgraded. Trying again in %g s", pause)
+        await asyncio.sleep(pause)
+        pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+
+
+async def _attempt(database: Database, work: Callable[[Connection], None]) -> bool:
     engine = database.engine()
     try:
         async with engine.begin() as connection:
             await connection.run_sync(database.lock_for_migration)
             await connection.run_sync(work)
+    except DBAPIError as error:
+        if database.was_locked_out(error):
+            return False
+        raise
     finally:
         await engine.dispose()
+    return True

@@ -5,6 +5,9 @@ asynchronously on a server, and inside a single thread hop on SQLite.
 
 Compiled SQL has `{name}` for a parameter and `{*name}` for a list. Each dialect fills in the few markers
 that are not parameters: `{now}` and `{one_of}`. It also provides the function `sha256`.
+
+Two parameters let a dialect save round trips: `unread` says that the operation ignores the statement's rows, and
+`last` that nothing follows it but the commit.
 """
 
 import re
@@ -24,6 +27,7 @@ from sqlalchemy import (
 from sqlalchemy.engine import Dialect
 from sqlalchemy.types import TypeEngine
 
+from .internals import locks_rows
 from .tables import messages, states
 
 T = TypeVar("T")
@@ -49,7 +53,7 @@ class Query(Statement):
 
     def __init__(self, clause: ClauseElement) -> None:
         self.clause = clause
-        self.locks = not isinstance(clause, Select) or clause._for_update_arg is not None
+        self.locks = not isinstance(clause, Select) or locks_rows(clause)
 
     def sql(self, dialect: Dialect) -> str:
         return render(self.clause, dialect)
@@ -61,6 +65,10 @@ class Each(Query):
     def __init__(self, clause: Select[*tuple[Any, ...]], **varying: TypeEngine[Any]) -> None:
         super().__init__(clause)
         self.varying = varying
+
+
+class LaneScan(Each):
+    """Reads the claim index. Each row starts with some `lanes` of one queue, to be read up to its `ceiling`, or now."""
 
 
 class Insert(Statement):

@@ -9,16 +9,19 @@ from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import URL, Connection, NullPool, Select
+from sqlalchemy.exc import DBAPIError
 
 from leasebus.model.errors import StartupError, TooLarge
 from leasebus.model.limits import MIB
 
 from ..database import Database, DuplicateKey, StatementFailed
+from ..internals import mysql_is_closed, mysql_quit
 from ..pool import READ_ONLY, Deadlock, PooledDatabase, Session
-from ..statements import InsertNumbered, Query, Row, Statement
+from ..statements import InsertNumbered, LaneScan, Query, Row, Statement
 from .mysql_address import Address, MySQLError
+from .mysql_fences import Fences, around
 from .mysql_shortcuts import SHORTCUTS
-from .mysql_sql import Counted, Script, runs, write_out
+from .mysql_sql import Counted, Script, clock, runs, write_out
 
 if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncEngine
@@ -44,7 +47,6 @@ _VARIABLES = """
 _MIGRATION_LOCK = "SELECT GET_LOCK(CONCAT('leasebus.', LEFT(SHA2(DATABASE(), 256), 32)), 86400)"
 
 _PACKET_BYTES = 2 * MIB
-_QUIT = b"\x01\x00\x00\x00\x01"
 
 _DUPLICATE = 1062
 _RUN_AGAIN = (1020, 1205, 1213)  # a row changed, a lock wait timed out, a deadlock
@@ -60,7 +62,8 @@ class _Session(Session):
     The server stops at the first of a packet's statements that fails.
     """
 
-    def __init__(self, connection: Any) -> None:
+    def __init__(self, connection: Any, fences: Fences) -> None:
+        self._fences = fences
         self._connection = connection
         self._cursor = connection.cursor()
         self._held: list[str] = []
@@ -68,7 +71,7 @@ class _Session(Session):
 
     @property
     def closed(self) -> bool:
-        return bool(self._connection._stream_broken)  # `connected` stays true after the server hangs up
+        return mysql_is_closed(self._connection)
 
     async def set_up(self, script: str) -> None:
         *_, variables = await self._execute(f"{script};{_VARIABLES}")
@@ -76,9 +79,10 @@ class _Session(Session):
 
     async def run(self, statement: Statement, parameters: Mapping[str, Any], clock_offset: int) -> Sequence[Row]:
         whole = isinstance(statement, Script) and not self.in_transaction
-        if whole or (statement.locks and not self.in_transaction):
-            self.in_transaction = True
-            self._held.append("BEGIN")
+        if whole or statement.locks:
+            self._begin()
+        if isinstance(statement, LaneScan) and "MariaDB" in self.variables["version"]:
+            return await self._scan(statement, parameters, clock_offset)
         earlier = len(self._held)
         self._held += write_out(statement, parameters, clock_offset)
         if whole or parameters.get("last"):  # the operation says that nothing follows
@@ -102,8 +106,35 @@ class _Session(Session):
 
     def terminate(self) -> None:
         if not self.closed:
-            self._connection._write_bytes(_QUIT)  # or the server logs an aborted connection
+            mysql_quit(self._connection)
         self._connection.close()
+
+    def _begin(self) -> None:
+        if not self.in_transaction:
+            self.in_transaction = True
+            self._held.append("BEGIN")
+
+    async def _scan(self, scan: LaneScan, parameters: Mapping[str, Any], clock_offset: int) -> Sequence[Row]:
+        """Between fences where they are needed, and now and then timed, to see where that is."""
+        rows, now = parameters["rows"], clock(clock_offset)
+        sql = write_out(scan, parameters, clock_offset)
+        before: list[str] = []
+        after: list[str] = []
+        if fenced := self._fences.needed(rows):
+            self._begin()
+            before, after = around(scan, fenced)
+            sql = [each.replace(now, "@now") for each in sql]
+        if timed := len(fenced) < len(rows) and self._fences.should_time():
+            after.append(f"SELECT {now} - @now")
+        if after:
+            self._held += [f"SET @now = {now}", *before]
+        earlier = len(self._held)
+        self._held += sql + after
+        results = await self._send()
+        found = list(chain.from_iterable(results[earlier : earlier + len(sql)]))
+        if timed:
+            self._fences.timed(rows, len(found), results[-1][0][0])
+        return found
 
     async def _finish(self, verb: str) -> list[Sequence[Row]]:
         self._held.append(verb)
@@ -145,6 +176,7 @@ class MySQL(PooledDatabase):
     def __init__(self, url: URL, connections: int, timeout: float) -> None:
         super().__init__(connections, timeout, idle_seconds=timeout)
         self._address = Address(url, timeout)
+        self._fences = Fences()
         # wait_timeout is MySQL's only way to take locks from a frozen instance. It cannot strike a live one,
         # which uses a connection for at most `timeout`, after at most as long in the pool.
         seconds = math.ceil(timeout)
@@ -164,7 +196,7 @@ class MySQL(PooledDatabase):
         _check(session.variables, relaxed=self._address.relaxed)
 
     async def connect(self) -> _Session:
-        session = _Session(await self._address.connect(autocommit=True))
+        session = _Session(await self._address.connect(autocommit=True), self._fences)
         try:
             await session.set_up(self._setup)
             # On every connection, because a failover can leave the name pointing at a replica.
@@ -204,6 +236,10 @@ class MySQL(PooledDatabase):
         # The session's lock: DDL commits as it goes, and would let go of a transaction's.
         if not connection.exec_driver_sql(_MIGRATION_LOCK).scalar():
             raise StartupError("Another migration has held its lock for a day. End its connection and start again.")
+        connection.exec_driver_sql("SET lock_wait_timeout = 1, innodb_lock_wait_timeout = 1")  # MySQL's shortest
+
+    def was_locked_out(self, error: DBAPIError) -> bool:
+        return error.orig is not None and error.orig.args[0] in _RUN_AGAIN
 
 
 def _check(variables: Mapping[str, str], *, relaxed: bool) -> None:

@@ -27,6 +27,7 @@ from sqlalchemy.sql import visitors
 
 from leasebus.model.limits import MIB
 
+from ..internals import hinted_tables, locks_rows, skips_locked_rows, without_locks
 from ..statements import MARKER, Each, Insert, InsertNumbered, Query, Statement, Upsert, param, render
 
 Value: TypeAlias = int | bytes | str | tuple[int, ...] | None
@@ -60,8 +61,8 @@ class Counted(Query):
 
 
 class _Preparer(MySQLIdentifierPreparer):
-    def _requires_quotes(self, value: str) -> bool:
-        return True  # the two servers reserve different words, and more with each release
+    def quote(self, ident: str) -> str:
+        return self.quote_identifier(ident)  # the two servers reserve different words, and more with each release
 
 
 class _Compiler(MySQLCompiler):
@@ -106,10 +107,14 @@ def literals(values: Iterable[Value]) -> str:
     return ",".join(map(literal, values))
 
 
+def clock(clock_offset: int) -> str:
+    return _NOW.format(clock_offset=clock_offset)
+
+
 def write_out(statement: Statement, parameters: Mapping[str, Any], clock_offset: int) -> list[str]:
     """The statements that do its work, each small enough for a packet unless a single row is not."""
     if isinstance(statement, Script):
-        now = parameters["now"] or _NOW.format(clock_offset=clock_offset)
+        now = parameters["now"] or clock(clock_offset)
         return [f"SET @now = {now}, @step = @@auto_increment_increment", *parameters["sql"], "SELECT @now"]
     if isinstance(statement, Insert):
         sql = inserts(statement, (literals(row) for row in parameters["rows"]))
@@ -200,14 +205,13 @@ def _locking_by_key(clause: ClauseElement) -> ClauseElement:
     InnoDB also locks the index entry after each range that it reads. That is another queue's or group's first
     message, which others would then skip or wait for.
     """
-    if not isinstance(clause, Select) or clause._for_update_arg is None or not clause._hints:
+    if not isinstance(clause, Select) or not locks_rows(clause) or not hinted_tables(clause):
         return clause
-    [(table, _)] = clause._hints
+    [table] = hinted_tables(clause)
     assert isinstance(table, Table)
     [key] = table.primary_key
-    search = clause._generate()
-    search._for_update_arg = None
-    if not clause._for_update_arg.skip_locked:  # it finds one row, and waits for that
+    search = without_locks(clause)
+    if not skips_locked_rows(clause):  # it finds one row, and waits for that
         found = search.with_only_columns(key).correlate(None).scalar_subquery()
         return select(*clause.selected_columns).where(key == found).with_for_update()
 

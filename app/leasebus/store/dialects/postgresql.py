@@ -7,21 +7,28 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlencode
 
 import asyncpg
-from sqlalchemy import URL, Connection, NullPool
+from sqlalchemy import URL, Connection, NullPool, text
+from sqlalchemy.exc import DBAPIError
 
 from leasebus.model.errors import StartupError
 
 from ..database import Database, DuplicateKey, StatementFailed
 from ..pool import READ_ONLY, Deadlock, PooledDatabase, Session
 from ..statements import Row, Statement
+from ..tables import metadata
 from .postgresql_shortcuts import SHORTCUTS
-from .postgresql_sql import Text, bind
+from .postgresql_sql import Text, bind, with_literals
 
 if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncEngine
 
 _CHANNEL = "leasebus"
 _MIGRATION_LOCK = int.from_bytes(b"leasebus")
+# An application may own the outbox.
+_OWNED_TABLES = text("""
+    SELECT relname FROM pg_class WHERE relname = ANY (:names) AND pg_table_is_visible(oid)
+        AND pg_has_role(relowner, 'USAGE')
+""")
 _LISTENER_CHECK_SECONDS = 5
 
 # Every statement has one good plan, through an index. A plan cached while a table was nearly empty would
@@ -42,8 +49,11 @@ _DURABLE = "SELECT set_config('synchronous_commit', 'on', {}) WHERE current_sett
 # asyncpg would pass these libpq and ORM options to the server as settings, which it would refuse.
 _CLIENT_OPTIONS = {"channel_binding", "connect_timeout", "pgbouncer", "schema", "connection_limit"}
 
+_DUPLICATE = "23505"
+_RUN_AGAIN = ("40001", "40P01")  # a serialization failure, a deadlock
+_LOCK_TIMEOUT = "55P03"
 # By SQLSTATE class: connection, resources, operator intervention, system error, and failures to log in.
-_UNAVAILABLE = ("08", "53", "57", "58", "28", "3D", "25006", "25P03", "55P03")
+_UNAVAILABLE = ("08", "53", "57", "58", "28", "3D", "25006", "25P03", _LOCK_TIMEOUT)
 
 
 class _Session(Session):
@@ -60,8 +70,17 @@ class _Session(Session):
         sql, arguments = bind(statement, parameters, clock_offset)
         if not self.in_transaction and (statement.locks or self._pooled):
             self.in_transaction = True
+            # Only plain text can carry several statements, and the driver then returns no rows.
+            if parameters.get("unread") and (written_out := with_literals(sql, arguments)):
+                await self.connection.execute(f"{self._begin}; {written_out}")
+                return ()
             await self.connection.execute(self._begin)
-        rows: Any = await self.connection.fetch(sql, *arguments)
+        rows: Any
+        if first_with := parameters.get("first_with"):
+            _, first = bind(statement, {**parameters, **first_with}, clock_offset)
+            rows = await self.connection.fetchmany(sql, [first, arguments])
+        else:
+            rows = await self.connection.fetch(sql, *arguments)
         return rows  # type: ignore[no-any-return]
 
     async def end(self, *, commit: bool) -> None:
@@ -119,13 +138,17 @@ class PostgreSQL(PooledDatabase):
     def classify(self, error: Exception) -> DuplicateKey | Deadlock | StatementFailed | ConnectionError | None:
         if isinstance(error, asyncpg.PostgresError):
             state = error.sqlstate or ""
-            if state == "23505":
+            if state == _DUPLICATE:
                 return DuplicateKey()
-            if state in ("40001", "40P01"):
+            if state in _RUN_AGAIN:
                 return Deadlock()
-            kind = ConnectionError if state.startswith(_UNAVAILABLE) else StatementFailed
+            # A pooler reports its own outages as internal errors that end the session.
+            fatal = (getattr(error, "severity_en", None) or getattr(error, "severity", None)) in ("FATAL", "PANIC")
+            kind = ConnectionError if fatal or state.startswith(_UNAVAILABLE) else StatementFailed
             return kind(f"{error.args[0]} (SQLSTATE {state})")
-        if isinstance(error, OSError | asyncpg.InterfaceError | asyncpg.InternalClientError):
+        # The driver has one class for using a closed connection and for our own mistakes, such as a bad argument.
+        closed = isinstance(error, asyncpg.InterfaceError) and str(error).endswith("connection is closed")
+        if closed or isinstance(error, OSError | asyncpg.InternalClientError):
             return ConnectionError(f"{type(error).__name__}: {error}")
         return None
 
@@ -164,6 +187,15 @@ class PostgreSQL(PooledDatabase):
 
     def lock_for_migration(self, connection: Connection) -> None:
         connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
+        # Autovacuum gives way only to someone who has waited for deadlock_timeout. Waiting in this mode stalls nobody.
+        connection.exec_driver_sql("SET LOCAL lock_timeout = '5s'")
+        if tables := connection.scalars(_OWNED_TABLES, {"names": list(metadata.tables)}).all():
+            connection.exec_driver_sql(f"LOCK TABLE {', '.join(tables)} IN SHARE UPDATE EXCLUSIVE MODE")
+        # Well under deadlock_timeout's default, so that in a deadlock it is the migration that gives way.
+        connection.exec_driver_sql("SET LOCAL lock_timeout = '200ms'")
+
+    def was_locked_out(self, error: DBAPIError) -> bool:
+        return getattr(error.orig, "sqlstate", None) in (_LOCK_TIMEOUT, *_RUN_AGAIN)
 
     async def _connect(self, **options: Any) -> "asyncpg.Connection[Any]":
         query = {name: value for name, value in self._url.query.items() if name not in _CLIENT_OPTIONS}

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
-from msgspec.structs import astuple
+from msgspec.structs import astuple, fields
 from sqlalchemy import BigInteger, literal_column
 from sqlalchemy.types import TypeEngine
 
@@ -12,7 +12,8 @@ from leasebus.model.settlement import Settlement
 
 from .. import lanes
 from ..database import Shortcuts
-from ..operations.claiming import CONTENT_COLUMNS, DUE, LANES, LEASE_COLUMNS, QueueClaim, take
+from ..operations import stripes
+from ..operations.claiming import CONTENT_COLUMNS, DUE, LANES, LEASE_COLUMNS, Leased, QueueClaim, take
 from ..operations.sending import Dispatch
 from ..operations.settling import COMPLETE
 from ..rows import RESULT_SLOT, NewMessage
@@ -90,35 +91,53 @@ _QUEUE_CLAIM |= dict.fromkeys(["watermark", "count", "max_attempts", "first_slot
 _DUE = read_from(render(DUE.add_columns(literal_column("ctid")), DIALECT), "given", _QUEUE_CLAIM)
 _TAKE = read_from(render(take(NOW), DIALECT), "due", ["max_attempts", "lease", "claim_key", "worker"])
 
-# The claims' slots are numbered end to end, and each message goes to the claim in whose slots it falls.
-# The update finds its rows by ctid, which leaves the planner no other way to join them, and so the rows
-# come back in the order in which they were found.
-_LEASE = Text(
-    f"""
-    WITH due AS MATERIALIZED (
-        SELECT found.*, given.max_attempts,
-            ({{leases}}::bigint[])[spec] AS lease, ({{claim_keys}}::bigint[])[spec] AS claim_key,
-            ({{workers}}::bytea[])[spec] AS worker,
-            sum(found.size) OVER (ROWS UNBOUNDED PRECEDING) AS total
-        FROM {{rows}}, LATERAL (
-            SELECT *, width_bucket(given.first_slot + row_number() OVER () - 1, {{first_slots}}::bigint[]) AS spec
-            FROM ({_DUE}) AS locked
-        ) AS found
-    ), leased AS (
-        {_TAKE} FROM due
-        WHERE leasebus_states.ctid = due.ctid AND (due.total <= {{max_bytes}} OR due.total = due.size)
-        RETURNING due.spec - 1, CASE due.lapsed WHEN 1 THEN due.at END, {", ".join(map(str, LEASE_COLUMNS))}
-    )
-    SELECT * FROM leased, LATERAL (
-        SELECT {", ".join(map(str, CONTENT_COLUMNS))} FROM leasebus_messages WHERE id = leased.id OFFSET 0
-    ) AS content
+
+def _lease_statement(before: str = "", condition: str = "", after: str = "") -> Text:
+    # The claims' slots are numbered end to end, and each message goes to the claim in whose slots it falls.
+    # The update finds its rows by ctid, which leaves the planner no other way to join them, and so the rows
+    # come back in the order in which they were found.
+    sql = f"""
+        WITH {before} due AS MATERIALIZED (
+            SELECT found.*, given.max_attempts,
+                ({{leases}}::bigint[])[spec] AS lease, ({{claim_keys}}::bigint[])[spec] AS claim_key,
+                ({{workers}}::bytea[])[spec] AS worker,
+                sum(found.size) OVER (ROWS UNBOUNDED PRECEDING) AS total
+            FROM {{rows}}, LATERAL (
+                SELECT *, width_bucket(given.first_slot + row_number() OVER () - 1, {{first_slots}}::bigint[]) AS spec
+                FROM ({_DUE}) AS locked
+            ) AS found {condition}
+        ), leased AS (
+            {_TAKE} FROM due
+            WHERE leasebus_states.ctid = due.ctid AND (due.total <= {{max_bytes}} OR due.total = due.size)
+            RETURNING due.spec - 1, CASE due.lapsed WHEN 1 THEN due.at END, {", ".join(map(str, LEASE_COLUMNS))}
+        )
+        SELECT * FROM leased, LATERAL (
+            SELECT {", ".join(map(str, CONTENT_COLUMNS))} FROM leasebus_messages WHERE id = leased.id OFFSET 0
+        ) AS content {after}
+    """
+    return Text(sql, locks=False, varying=_QUEUE_CLAIM)
+
+
+_LEASE = _lease_statement()
+# A statement cannot see what was committed while it waited for a lock. So this one runs twice in its round trip:
+# first with `stripes`, when it only locks them, and then with `keys`. A row of nulls says that a key holds a lease.
+_LEASE_WITH_KEYS = _lease_statement(
+    before="""
+        stripes AS MATERIALIZED (
+            SELECT FROM leasebus_stripes WHERE stripe = ANY ({stripes}::smallint[]) ORDER BY stripe FOR UPDATE
+        ), held AS MATERIALIZED (
+            SELECT FROM (SELECT at FROM leasebus_states WHERE claim_key = ANY ({keys}::bigint[]) OFFSET 0) AS keyed
+            WHERE at > {now} LIMIT 1
+        ),
     """,
-    locks=False,
-    varying=_QUEUE_CLAIM,
+    condition="WHERE (SELECT count(*) FROM stripes) = 0 AND NOT EXISTS (SELECT FROM held)",
+    after=f"UNION ALL SELECT {', '.join('NULL' for _ in fields(Leased))} FROM held",
 )
 
 
-def _lease(tx: Transaction, claims: Sequence[QueueClaim], max_bytes: int, token: int) -> Operation[Sequence[Row]]:
+def _lease(
+    tx: Transaction, claims: Sequence[QueueClaim], max_bytes: int, token: int
+) -> Operation[Sequence[Row] | None]:
     counts, leases, keys, workers = zip(*(spec for claim in claims for spec in claim.specs), strict=True)
     slots = list(accumulate(counts, initial=0))
     rows = []
@@ -129,7 +148,12 @@ def _lease(tx: Transaction, claims: Sequence[QueueClaim], max_bytes: int, token:
         rows.append((lanes.claimable(queue_id), watermark, slots[last] - slots[first], max_attempts, slots[first]))
         first = last
     by_spec = {"first_slots": slots, "leases": leases, "claim_keys": keys, "workers": workers}
-    return (yield _LEASE(rows=rows, max_bytes=max_bytes, token=token, **by_spec))
+    terms = {"rows": rows, "max_bytes": max_bytes, "token": token, **by_spec}
+    if not (given := [key for key in keys if key is not None]):
+        return (yield _LEASE(**terms))
+    locking = {"stripes": list(map(stripes.of_claim, given)), "keys": []}
+    leased = yield _LEASE_WITH_KEYS(**terms, stripes=[], keys=given, first_with=locking)
+    return None if leased and leased[0][0] is None else leased
 
 
 # width_bucket is a binary search, which pairs each id with its token without a join.

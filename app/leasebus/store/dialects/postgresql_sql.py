@@ -1,6 +1,7 @@
 """Statements as PostgreSQL's SQL. Rows travel as one array for each column."""
 
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -27,7 +28,10 @@ DIALECT = _Dialect(paramstyle="named")  # type: ignore[no-untyped-call]
 
 
 class Text(Statement):
-    """SQL that only PostgreSQL can run. `{rows}` is a table of the parameter `rows`, whose columns are `varying`."""
+    """SQL that only PostgreSQL can run. `{rows}` is a table of the parameter `rows`, whose columns are `varying`.
+
+    Given `first_with`, it first runs with those parameters in place of its own, in the same transaction and round trip.
+    """
 
     def __init__(self, sql: str, *, locks: bool, varying: Mapping[str, TypeEngine[Any]] | None = None) -> None:
         self.sql = sql
@@ -52,10 +56,21 @@ def bind(statement: Statement, parameters: Mapping[str, Any], clock_offset: int)
             if is_uniform(column):
                 values[name], values[f"each_{name}"] = column[0], None
             else:  # an array's arrays must all be as long, so lists travel as text
-                items = [f"{{{','.join(map(str, each))}}}" for each in column] if type(column[0]) is tuple else column
+                items = list(map(_array, column)) if type(column[0]) is tuple else column
                 values[name], values[f"each_{name}"], width = None, items, number
     sql, names = _compile(statement, width)
     return sql, [values[name] for name in names]
+
+
+def with_literals(sql: str, arguments: Sequence[Any]) -> str | None:
+    """The SQL with its arguments written in, provided that each is a list of integers."""
+    if not all(type(each) is list and all(type(item) is int for item in each) for each in arguments):
+        return None
+    return re.sub(r"\$(\d+)", lambda number: f"'{_array(arguments[int(number[1]) - 1])}'", sql)
+
+
+def _array(numbers: Iterable[int]) -> str:
+    return f"{{{','.join(map(str, numbers))}}}"
 
 
 def read_from(sql: str, relation: str, names: Collection[str]) -> str:

@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
-from sqlalchemy import URL, Connection, NullPool
+from sqlalchemy import URL, Connection, NullPool, Select
 
 from leasebus.model.errors import StartupError, Unavailable
 from leasebus.model.limits import MIB
@@ -191,6 +191,8 @@ class SQLite(Database):
                 connection.rollback()
 
     def _run(self, connection: sqlite3.Connection, statement: Statement, given: Mapping[str, Any]) -> Sequence[Row]:
+        if given.get("unread") and isinstance(statement, Query) and isinstance(statement.clause, Select):
+            return ()  # it is run for its row locks, and the only writer needs none
         if isinstance(statement, Insert):
             last = 0
             for sql, values in inserts(statement, given["rows"]):

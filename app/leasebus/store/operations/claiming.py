@@ -17,7 +17,7 @@ from leasebus.model.states import AttemptCause
 from .. import lanes
 from ..changes import Event
 from ..rows import Note, StateRow
-from ..statements import NOW, WITH_CONTENT, Each, Operation, Query, Row, clock, one_of, param, select_by
+from ..statements import NOW, WITH_CONTENT, Each, LaneScan, Operation, Query, Row, clock, one_of, param, select_by
 from ..tables import by_claim, by_lane, messages, states
 from ..transaction import Transaction
 from . import stripes
@@ -74,7 +74,7 @@ CONTENT_COLUMNS = messages.c[
     "tenant",
 ]
 
-_DUE = Each(
+_DUE = LaneScan(
     DUE.with_only_columns(*_ORDER, *states.c["size", "tenant_key"]),
     lanes=LANES,
     watermark=BigInteger(),
@@ -92,7 +92,7 @@ _LEASED = Query(
 )
 _BY_KEY = Query(select_by(by_claim, NOW, states).where(one_of(states.c.claim_key, "keys")))
 _CONTENT = Query(select(messages.c.id, *CONTENT_COLUMNS).where(one_of(messages.c.id, "ids")))
-_FIRST = Each(
+_FIRST = LaneScan(
     select_by(by_lane, states.c.lane, states.c.at)
     .where(
         _IN_LANES,
@@ -207,21 +207,27 @@ def claim(tx: Transaction, claims: Sequence[QueueClaim], max_bytes: int) -> Oper
     specs = [spec for each in claims for spec in each.specs]
     keys = [spec.key for spec in specs if spec.key is not None]
     hooked = [stripe for hook in tx.hooks for each in claims for stripe in hook.stripes_to_select(tx, each.queue_id)]
-    # Under its key's stripe, a repeat on another instance waits for the original, and then finds its leases.
-    yield from stripes.lock(tx, [*map(stripes.of_claim, keys), *hooked])
-    held = (yield from _held(keys)) if keys else {}
-    answers = [held.get(spec.key, []) for spec in specs]
+    # Random rather than counted: a database restored from a backup would count the same numbers again.
+    token = secrets.randbits(63)
+    rows: Sequence[Row] | None = None
+    held: Mapping[int | None, list[Leased]] = {}
+    if tx.shortcuts.lease and not hooked and all(each.watermark is not None for each in claims):
+        rows = yield from tx.shortcuts.lease(tx, claims, max_bytes, token)
+    if rows is None:
+        # Under its key's stripe, a repeat on another instance waits for the original, and then finds its leases.
+        yield from stripes.lock(tx, [*map(stripes.of_claim, keys), *hooked])
+        held = (yield from _held(keys)) if keys else {}
+        unserved = [QueueClaim(id, mark, [s for s in some if s.key not in held]) for id, mark, some in claims]
+        asking = [each for each in unserved if each.specs and each.watermark is not None]
+        rows = (yield from _lease(tx, asking, max_bytes, token)) if asking else ()
 
-    unserved = [QueueClaim(id, mark, [s for s in some if s.key not in held]) for id, mark, some in claims]
-    if asking := [each for each in unserved if each.specs and each.watermark is not None]:
-        lease = tx.shortcuts.lease if tx.shortcuts.lease and not hooked else _lease
-        # Random rather than counted: a database restored from a backup would count the same numbers again.
-        leased = list(starmap(Leased, (yield from lease(tx, asking, max_bytes, secrets.randbits(63)))))
-        asked = [each.watermark is not None and spec.key not in held for each in claims for spec in each.specs]
-        open_answers = [answer for answer, is_open in zip(answers, asked, strict=True) if is_open]
-        for message in leased:
-            open_answers[message.spec].append(message)
-        _record(tx, leased)
+    answers = [held.get(spec.key, []) for spec in specs]
+    asked = [each.watermark is not None and spec.key not in held for each in claims for spec in each.specs]
+    open_answers = [answer for answer, is_open in zip(answers, asked, strict=True) if is_open]
+    leased = list(starmap(Leased, rows))
+    for message in leased:
+        open_answers[message.spec].append(message)
+    _record(tx, leased)
     return answers
 
 

@@ -161,9 +161,9 @@ class Client:
         }
 
     async def _claim_and_maybe_repeat(self, queue, request):
-        if not request["claim_id"] or self._random.random() < 0.75:
+        if not request["claim_id"] or self._random.random() < 0.4:
             return (await self._claim(queue, request)).leases
-        if self._random.random() < 0.4:
+        if self._random.random() < 0.5:
             claims = [await self._claim(queue, request) for _ in range(2)]
             self._history.tally["claims repeated"] += 1
         else:

@@ -23,6 +23,7 @@ from leasebus.model.limits import MAX_BATCH_ITEMS
 from leasebus.model.states import Kind
 
 CLIENTS = 64
+GENEROUS = {"max_leased": 10_000, "per_second": 1_000_000}
 SUBSCRIBERS = numbered(b"subscriber-%d", 10)
 
 HTTP = (LeasebusClient,)
@@ -86,6 +87,15 @@ async def add_schema(service: Leasebus) -> None:
     }
     async with service.client() as client:
         await client.call(f"PUT /message-types/{NAME}/1", {"kind": "command", "schema": schema})
+
+
+async def set_limits(limits: Mapping[str, object], service: Leasebus) -> None:
+    async with service.client() as client:
+        await client.call(f"PUT /queues/{QUEUE.decode()}", {"limits": limits})
+
+
+def tenants(count: int) -> Measure:
+    return looping(lifecycle(fields=numbered(b',"tenant":"tenant-%d"', count)))
 
 
 async def add_backlog(service: Leasebus) -> None:
@@ -182,6 +192,21 @@ ROWS: dict[str, Callable[[Lab, str], AsyncIterator[tuple[Line, Measurement]]]] =
     "delayed": Feature("Delayed 5 ms", looping(lifecycle(fields=[b',"delay_seconds":0.005'], wait_seconds=1)), IN_BULK),
     "grouped": Feature("1,000 groups", looping(grouped(1000)), IN_BULK, target=0.5),
     "prioritised": Feature("Ten priorities", looping(lifecycle(fields=numbered(b',"priority":%d', 10))), IN_BULK),
+    "1-tenant": Feature("1 tenant", tenants(1), target=0.6),
+    "100-tenants": Feature("100 tenants", tenants(100), IN_BULK, target=0.6),
+    "10000-tenants": Feature("10,000 tenants", tenants(10_000), target=0.6),
+    "limit": Feature("A limit not reached", looping(lifecycle()), IN_BULK, partial(set_limits, GENEROUS), target=0.6),
+    "tenant-limit": Feature(
+        "100 tenants, each with a limit not reached",
+        tenants(100),
+        prepare=partial(set_limits, {"per_tenant": GENEROUS}),
+    ),
+    "debounce": Feature(
+        "Debounced, over 100,000 keys",
+        looping(lifecycle(fields=numbered(b',"debounce":{"key":"key-%d","seconds":0}', 100_000))),
+        (LeasebusClient, Sdk),
+        target=0.6,
+    ),
     "routed": Feature(
         "Command, past 1,000 routes",
         routed(Kind.COMMAND, QUEUE),

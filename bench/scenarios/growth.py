@@ -17,7 +17,7 @@ from bench.load import beside, fill, measure, measure_wake_up, median, metered, 
 from bench.messages import UUIDS, expect
 from bench.processes import output_of, resident_bytes
 from bench.report import Table, at_least, at_most, number
-from bench.workloads import QUEUE, Turn, grouped, lifecycle
+from bench.workloads import QUEUE, Turn, grouped, lifecycle, numbered
 
 PATH = f"/queues/{QUEUE.decode()}"
 WAITERS = 5000
@@ -92,6 +92,49 @@ async def queues(study: Study) -> None:
 async def groups(study: Study) -> None:
     async with study.leasebus() as service:
         await study.throughput("1,000 groups: lifecycles", lambda: rate(service, grouped(1000)), percent=50)
+
+
+async def tenant_at_its_limit(study: Study) -> None:
+    title, others = f"{study.backlog:,} of a tenant at its limit", lifecycle(fields=numbered(b',"tenant":"t%d"', 100))
+    async with study.leasebus() as service, service.client() as client:
+        await client.call(f"PUT {PATH}", {"lease_seconds": 12 * 3600, "limits": {"per_tenant": {"max_leased": 100}}})
+        before = await rate(service, others)
+        await fill(service, study.backlog, b',"tenant":"large"')
+        expect(len(await client.claim(QUEUE, 1000)), 100, "leased to the large tenant")
+        share = await rate(service, others) / before * 100
+        study.report(
+            f"{title}: the others' lifecycles", f"{share:.0f}% of {number(before)}/s", at_least(share, 75, "%")
+        )
+        await study.look(f"{title}: the busiest tenants", service, f"{PATH}/tenants")
+
+
+async def small_tenant(study: Study) -> None:
+    async with study.leasebus() as service, service.client() as client:
+        await fill(service, study.backlog, b',"tenant":"large"')
+        await client.send(QUEUE, fields=repeat(b',"tenant":"small"'))
+        claimed = (await client.call(f"POST {PATH}/claim", {"max_messages": 100}))["deliveries"]
+        place = [delivery["tenant"] for delivery in claimed].index("small") + 1
+        study.limit(f"A small tenant's place behind another's {study.backlog:,}", place, "", 36)
+
+
+async def rates(study: Study) -> None:
+    """What is delivered after the first burst, against what the limit allows in that time."""
+
+    async def work(client: LeasebusClient, times: list[float], until: float) -> None:
+        while time.perf_counter() < until:
+            if receipts := await client.claim(QUEUE, 100, wait_seconds=3):
+                times += [time.perf_counter()] * len(receipts)
+                await client.ack(QUEUE, receipts)
+
+    for limit in 0.5, 10, 100, 2_000:
+        seconds, times = max(study.lab.options.seconds, 3 / limit), list[float]()
+        async with study.leasebus() as service, service.clients(4) as crowd:
+            await crowd[0].call(f"PUT {PATH}", {"limits": {"per_second": limit}})
+            await fill(service, math.ceil(limit * (seconds + 5)))
+            await together(work(client, times, time.perf_counter() + seconds) for client in crowd)
+        burst = int(max(1, limit / 10))
+        share = (len(times) - burst) / (times[-1] - times[0]) / limit * 100
+        study.report(f"A backlog under a limit of {limit:,g} a second", f"{share:.1f}% of it", at_least(share, 95, "%"))
 
 
 async def redrive(study: Study) -> None:
@@ -231,6 +274,9 @@ ROWS: dict[str, Callable[[Study], Awaitable[None]]] = {
     "finished": partial(backlog, state="completed"),
     "queues": queues,
     "groups": groups,
+    "tenant-at-limit": tenant_at_its_limit,
+    "small-tenant": small_tenant,
+    "rates": rates,
     "redrive": redrive,
     "waiters": waiters,
     "payloads": payloads,

@@ -1,5 +1,6 @@
 """One queue as the documentation describes it, in memory, with no regard for speed."""
 
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
 
@@ -23,6 +24,11 @@ class Message:
     max_attempts: int
     due: int
     turn: int  # orders messages that are due at the same time
+    tenant: str | None = None
+    debounce_key: str | None = None
+    run_began: int = 0
+    superseded_by: str | None = None
+    delivered: bool = False
     expires: int | None = None
     attempt: int = 0
     lease: Lease | None = None  # the latest, unless a repair has voided it
@@ -35,9 +41,9 @@ class Message:
     def unsettled(self):
         return self.lease is not None and self.lease.settled_by is None
 
-    def fall_due(self, due):
+    def fall_due(self, due, now):
         self.due = due
-        self.expires = self.ttl and due + self.ttl
+        self.expires = self.ttl and max(due, now) + self.ttl
 
     def finish(self, outcome, now, cause=None):
         self.outcome, self.finished, self.cause = outcome, now, cause
@@ -50,6 +56,8 @@ class Model:
         self.now = 0
         self.paused = False
         self.turns = count()
+        self.limits = {}
+        self.buckets = {}  # by scope: the tokens left, and when
 
     def state(self, message):
         if message.outcome:
@@ -64,6 +72,16 @@ class Model:
         members = (each for each in self.messages.values() if each.group == group)
         return next(member for member in members if member.outcome in {None, "failed"})
 
+    @contextmanager
+    def step(self):
+        """A message that is unblocked during a step is due anew."""
+        blocked = [each for each in self.messages.values() if self.state(each) == "blocked"]
+        yield
+        turn = next(self.turns)
+        for message in blocked:
+            if self.state(message) == "ready":
+                message.due, message.turn = self.now, turn
+
     def send(self, envelopes):
         """Whether each is a duplicate, or None for a conflict."""
         known = {name: each.payload for name, each in self.messages.items()}
@@ -77,17 +95,49 @@ class Model:
         for envelope, duplicate in zip(envelopes, duplicates, strict=True):
             if not duplicate:
                 fields = "operation_id", "payload", "priority", "group", "ttl_seconds", "max_attempts"
-                message = Message(*map(envelope.get, fields), due=0, turn=next(self.turns))
-                message.fall_due(self.now + envelope["delay_seconds"])
+                message = Message(
+                    *map(envelope.get, fields), due=0, turn=next(self.turns), tenant=envelope.get("tenant")
+                )
+                debounce = envelope.get("debounce")
+                due = self.debounce(message, **debounce) if debounce else self.now + envelope["delay_seconds"]
+                message.fall_due(due, self.now)
                 self.messages[message.operation_id] = message
         return duplicates
+
+    def debounce(self, message, key, seconds, max_seconds):
+        """Supersede what it should, and return when it is due."""
+        message.debounce_key, message.run_began = key, self.now
+        earlier = [each for each in self.messages.values() if each.debounce_key == key]
+        for each in earlier:
+            each.debounce_key = None
+            if not each.delivered and not each.outcome:
+                each.finish("cancelled", self.now)
+                each.superseded_by, message.run_began = message.operation_id, each.run_began
+        return min(self.now + seconds, message.run_began + max_seconds)
+
+    def scopes(self, message):
+        """Each limit that the message is under, with the messages that share it."""
+        tenants = [each for each in self.messages.values() if each.tenant == message.tenant]
+        yield "queue", self.limits, self.messages.values()
+        yield ("tenant", message.tenant), self.limits.get("per_tenant", {}), tenants
+
+    def tokens(self, scope, limit):
+        tokens, since = self.buckets.get(scope, (limit["burst"], 0))
+        return min(limit["burst"], tokens + (self.now - since) * limit["per_second"])
+
+    def within_limits(self, message):
+        return all(
+            sum(self.state(each) == "leased" for each in members) < limit.get("max_leased", len(self.messages))
+            and ("per_second" not in limit or self.tokens(scope, limit) >= 1)
+            for scope, limit, members in self.scopes(message)
+        )
 
     def held_by(self, claim_id):
         leased = [each for each in self.messages.values() if self.state(each) == "leased"]
         return [each for each in leased if claim_id and each.lease.claim_id == claim_id]
 
     def claimable(self):
-        ready = [each for each in self.messages.values() if self.state(each) == "ready"]
+        ready = [each for each in self.messages.values() if self.state(each) == "ready" and self.within_limits(each)]
         return [] if self.paused else sorted(ready, key=self.rank)
 
     def rank(self, message):
@@ -96,7 +146,10 @@ class Model:
         return -message.priority, 1, message.due, message.turn
 
     def claim(self, message, seconds, claim_id):
-        message.attempt += 1
+        for scope, limit, _ in self.scopes(message):
+            if "per_second" in limit:
+                self.buckets[scope] = self.tokens(scope, limit) - 1, self.now
+        message.attempt, message.delivered = message.attempt + 1, True
         message.lease = Lease(message.operation_id, seconds, self.now + seconds, claim_id)
         return message.lease
 
@@ -107,6 +160,9 @@ class Model:
             return "lease_lost"
         if lease.settled_by:
             return None if action == lease.settled_by else "already_settled"
+        caps = self.limits.get("max_leased") or self.limits.get("per_tenant", {}).get("max_leased")
+        if action == "extend" and caps and self.state(message) != "leased":
+            return "lease_lost"
 
         message.finish(None, None)  # it may have failed, but only because this lease lapsed
         if action == "extend":
@@ -146,7 +202,7 @@ class Model:
             message.erased |= action == "erase"
             if action == "redrive":
                 message.finish(None, None)
-                message.fall_due(self.now)
+                message.fall_due(self.now, self.now)
                 message.attempt, message.lease, message.turn = 0, None, turn
             elif message.outcome in {None, "failed"}:
                 message.finish("cancelled", self.now)

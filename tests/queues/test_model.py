@@ -42,6 +42,18 @@ envelopes = st.builds(
     ttl_seconds=ticks(None, None, 1, 3),
     max_attempts=st.integers(1, 3),
 )
+debounces = st.fixed_dictionaries({"key": st.sampled_from("kl"), "seconds": ticks(0, 1), "max_seconds": ticks(1, 2)})
+fair_envelopes = st.builds(
+    lambda sent, tenant, debounce: (
+        sent | {"tenant": tenant} | ({"debounce": debounce, "delay_seconds": None} if debounce else {})
+    ),
+    envelopes,
+    st.sampled_from([None, "t", "t", "u"]),
+    st.one_of(st.none(), st.none(), debounces),
+)
+# Each tick adds 1.1 tokens, so that the real time that a run takes never decides whether there is a whole one.
+RATE = {"per_second": 1.1 / TICK, "burst": 2.05}
+concurrency = st.sampled_from([{}, {}, {"max_leased": 1}, {"max_leased": 2}])
 actions = st.tuples(
     st.integers(0, 3),  # which receipt, counting back from the newest
     st.sampled_from(ACTIONS),
@@ -58,7 +70,8 @@ def on_loop(step):
 
     @wraps(step)
     def blocking(self, **arguments):
-        return asyncio.run_coroutine_threadsafe(step(self, **arguments), self.loop).result()
+        with self.model.step():
+            return asyncio.run_coroutine_threadsafe(step(self, **arguments), self.loop).result()
 
     return blocking
 
@@ -96,14 +109,18 @@ class Agreement(RuleBasedStateMachine):
         if held := self.model.held_by(claim_id):
             assert set(claimed) == set(held)
         else:
-            claimable = self.model.claimable()
-            assert set(claimed) <= set(claimable)
-            assert list(map(self.model.rank, claimed)) == list(map(self.model.rank, claimable[:count]))
             for message in claimed:
+                self.check_is_next(message)
                 self.model.claim(message, seconds, claim_id)
+            assert len(claimed) == count or self.model.claimable() == []
         for delivery, message in zip(deliveries, claimed, strict=True):
             assert (delivery["attempt"], delivery["payload"]) == (message.attempt, message.payload)
             self.receipts.insert(0, (delivery["receipt"], message.lease))
+
+    def check_is_next(self, message):
+        claimable = self.model.claimable()
+        assert message in claimable
+        assert self.model.rank(message) == self.model.rank(claimable[0])
 
     @precondition(lambda self: self.receipts)
     @rule(batch=st.lists(actions, min_size=1, max_size=2))
@@ -155,7 +172,13 @@ class Agreement(RuleBasedStateMachine):
     async def agrees(self):
         self.model.fail_overdue()
         expected = {
-            name: (self.model.state(each), each.attempt, each.cause, None if each.erased else each.payload)
+            name: (
+                self.model.state(each),
+                each.attempt,
+                each.cause,
+                each.superseded_by,
+                None if each.erased else each.payload,
+            )
             for name, each in self.model.messages.items()
         }
         assert expected == {
@@ -163,6 +186,7 @@ class Agreement(RuleBasedStateMachine):
                 each["state"],
                 each["attempt"],
                 each.get("error", {}).get("cause"),
+                each.get("superseded_by"),
                 each["payload"],
             )
             for each in await self.queue.messages()
@@ -170,11 +194,45 @@ class Agreement(RuleBasedStateMachine):
         assert await self.queue.counts() == Counter(state for state, *_ in expected.values())
 
 
+class AgreementUnderLimits(Agreement):
+    """With tenants, debounce, a rate that stays, and limits on concurrency that change."""
+
+    @initialize(
+        of_queue=st.sampled_from([{}, {}, RATE]),
+        of_tenant=st.sampled_from([{}, {}, RATE]),
+        caps=st.tuples(concurrency, concurrency),
+    )
+    def set_rates(self, of_queue, of_tenant, caps):
+        self.rates = of_queue, of_tenant
+        self.set_concurrency(caps=caps)
+
+    @rule(caps=st.tuples(concurrency, concurrency))
+    @on_loop
+    async def set_concurrency(self, caps):
+        self.model.limits = self.rates[0] | caps[0] | {"per_tenant": self.rates[1] | caps[1]}
+        await self.queue.configure(limits=self.model.limits)
+
+    @rule(batch=st.lists(fair_envelopes, min_size=1, max_size=3))
+    def send(self, batch):
+        super().send(batch=batch)
+
+    def check_is_next(self, message):
+        """Which tenant's turn it is, the tests of tenants say. A lapsed lease that a limit held may wait like any."""
+        claimable = self.model.claimable()
+        assert message in claimable
+        assert message.priority == claimable[0].priority
+        if not message.unsettled:
+            assert self.model.rank(message) == min(
+                self.model.rank(each) for each in claimable if each.tenant == message.tenant and not each.unsettled
+            )
+
+
 @pytest.mark.timeout(600)  # LEASEBUS_TEST_EXAMPLES asks for a longer search
-async def test_the_api_agrees_with_the_model(http, clock, maintenance):
+@pytest.mark.parametrize("machine", [Agreement, AgreementUnderLimits])
+async def test_the_api_agrees_with_the_model(machine, http, clock, maintenance):
     loop = asyncio.get_running_loop()
     settings = hypothesis.settings(
-        max_examples=int(os.environ.get("LEASEBUS_TEST_EXAMPLES", 25)),
+        max_examples=int(os.environ.get("LEASEBUS_TEST_EXAMPLES", 25 if machine is Agreement else 15)),
         stateful_step_count=25,
         derandomize=True,
         deadline=None,
@@ -183,5 +241,5 @@ async def test_the_api_agrees_with_the_model(http, clock, maintenance):
     )
 
     await asyncio.to_thread(
-        run_state_machine_as_test, lambda: Agreement(loop, http, clock, maintenance), settings=settings
+        run_state_machine_as_test, lambda: machine(loop, http, clock, maintenance), settings=settings
     )

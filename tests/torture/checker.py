@@ -7,6 +7,7 @@ from collections import defaultdict
 from itertools import combinations, pairwise
 
 from .history import DONE, DUPLICATE, NEVER, NEW, Violation
+from .limits import check_debounce, check_limits
 
 LOST = "no accepted message is lost"
 DUPLICATED = "no repeat becomes a second message"
@@ -23,7 +24,8 @@ _TICK = 0.001  # the coarsest that a database's clock may be
 
 
 def check(history):
-    violations = list(history.violations)
+    violations = [*history.violations, *check_debounce(history.messages.values())]
+    violations += check_limits(history.messages.values(), lambda lease: _surely_live_until(lease, "ack"))
     groups = defaultdict(list)
     for send in history.sends:
         violations += _check_send(send)
@@ -81,7 +83,7 @@ def _check_fate(message):
             yield STALE if leases else LOST, "it is completed, and not by an ack of its last delivery"
     elif stored.state != "cancelled":
         yield LOST, f"it is stranded as {stored.state}"
-    elif _first(message.repairs, "cancel") == NEVER:
+    elif _may_leave(message) == NEVER:
         yield LOST, "it is cancelled, and no request can have done that"
 
 
@@ -155,11 +157,11 @@ def _may_leave(message):
     """The earliest that it can have left its group."""
     if message.stored.state == "completed" and message.leases:
         return _first(message.leases[-1].tries, "ack")
-    return _first(message.repairs, "cancel")
+    return min(_first(message.repairs, "cancel"), message.successor.send.began if message.successor else NEVER)
 
 
-def _surely_live_until(lease):
-    return min(lease.expires, _first(lease.tries, "reject", "retry", "release"))
+def _surely_live_until(lease, *also):
+    return min(lease.expires, _first(lease.tries, "reject", "retry", "release", *also))
 
 
 def _first(tries, *actions):

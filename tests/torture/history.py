@@ -71,6 +71,7 @@ class Stored(Struct, gc=False):
     payload: int
     sent_at: datetime
     result: int | None = None
+    superseded_by: str | None = None
 
 
 class Message(Struct, gc=False):
@@ -82,7 +83,10 @@ class Message(Struct, gc=False):
     send: Send
     leases: list[Lease]
     repairs: list[Try]
+    tenant: str | None = None
+    debounce_key: str | None = None
     stored: Stored | None = None
+    successor: "Message | None" = None  # that superseded it
 
     def story(self):
         """Everything known about it, in the order of time."""

@@ -11,13 +11,15 @@ from leasebus.model.signing import NO_STRIPE
 from leasebus.model.times import SECOND
 from leasebus.queues.peers import Peers
 from leasebus.store import lanes
-from leasebus.store.hooks import groups
-from leasebus.store.operations import claiming, sending, settling, state_rows, stripes
+from leasebus.store.hooks import groups, tenants
+from leasebus.store.operations import budgets, claiming, sending, settling, state_rows, stripes
+from leasebus.store.rows import StateRow
 from leasebus.store.statements import NOW, Each, Query, one_of, param
 from leasebus.store.tables import messages, states
+from leasebus.store.transaction import Hook
 from tests.support.service import start
 
-from . import checker
+from . import checker, limits
 from .caller import ADMIN_KEY
 from .trial import Trial
 
@@ -111,6 +113,34 @@ def an_ack_drops_what_it_sends(patch):
         return settle(tx, settlements)
 
     patch(settling, "settle", without_sending)
+
+
+@breaks(limits.OVER_LIMIT)
+def a_budget_does_not_count_its_leases(patch):
+    patch(budgets.Budget, "hold", lambda *_: None)
+
+
+@breaks(limits.LEAKED)
+def some_leases_that_have_ended_keep_their_slots(patch):
+    prune, leaked = budgets._prune, set(range(-60, 0))
+
+    def leaky(crowded, now):
+        yield from prune(crowded, now)
+        for budget in crowded:
+            if budget.key == budgets.of_queue(budget.queue_id):
+                budget.state.holders |= leaked
+
+    patch(budgets, "_prune", leaky)
+
+
+@breaks(checker.LOST)
+def a_tenants_retried_message_gets_no_turn(patch):
+    patch(tenants.Tenants, "finish", Hook.finish)
+
+
+@breaks(limits.DEBOUNCED)
+def a_delivered_message_is_superseded(patch):
+    patch(StateRow, "never_delivered", property(lambda row: not row.finished))
 
 
 @breaks(checker.IN_FORCE, BETWEEN_INSTANCES)

@@ -11,6 +11,7 @@ EXERCISED = [
     "claims repeated",
     "claims sent twice at once",
     "tries of a change",
+    "changes of limits",
     "requests with an unknown outcome",
 ]
 

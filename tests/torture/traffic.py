@@ -10,6 +10,7 @@ from .answers import encode, read
 from .caller import Caller
 from .checker import DUPLICATED, LOST
 from .history import DONE, DUPLICATE, NEW, Claim, Lease, Message, Send, Try
+from .limits import DEBOUNCE_SECONDS, LIMITED, LIMITS, TENANTS, TIGHTER
 from .settling import REFUSALS, Settling
 
 QUEUES = ("orders", "billing", "audit")
@@ -50,7 +51,8 @@ class Client:
 
     async def drain(self, queue):
         """Ack whatever can be claimed, and return how much that was."""
-        leases = (await self._claim(queue, {"max_messages": 500, "lease_seconds": 5, "claim_id": self._name()})).leases
+        request = {"max_messages": 500, "lease_seconds": 5, "wait_seconds": 0.05, "claim_id": self._name()}
+        leases = (await self._claim(queue, request)).leases
         await self._settle([(lease, "ack") for lease in leases])
         return len(leases)
 
@@ -76,8 +78,15 @@ class Client:
         if random.random() < 0.05:
             envelope["max_attempts"] = 1
         id, group, delay = envelope["operation_id"], envelope.get("group"), envelope.get("delay_seconds", 0)
+        tenant = key = None
+        if QUEUES[0] not in queues:  # which keeps to the paths of a queue that uses none of this
+            tenant = envelope["tenant"] = random.choice(TENANTS)
+            if not delay and random.random() < 0.1:
+                key, delay = f"key-{number // 300 + random.randrange(4)}", DEBOUNCE_SECONDS
+                envelope["debounce"] = {"key": key, "seconds": delay, "max_seconds": 3600}
         for queue in queues:
-            message = self._history.messages[queue, id] = Message(queue, id, number, group, delay, send, [], [])
+            message = Message(queue, id, number, group, delay, send, [], [], tenant, key)
+            self._history.messages[queue, id] = message
             send.messages.append(message)
         return envelope
 
@@ -255,6 +264,29 @@ class Client:
             await self._repair(random.choice(("cancel", "redrive")), lease.message)
             await self._settle([(lease, random.choice(_ACTIONS))])
         await self.redrive_all(random.choice(QUEUES))
+        if random.random() < 0.1:
+            await self.set_limits(random.choice((LIMITS, TIGHTER)))
+
+    async def set_limits(self, limits):
+        await self.caller.call(f"PUT /queues/{LIMITED}".encode(), encode({"limits": limits}))
+        self._history.count("changes of limits")
+
+    async def count_slots(self):
+        """How many messages the limited queue lets out at once, when it has none out."""
+        await self.set_limits(LIMITS)
+        send = self._new_send()
+        envelopes = [
+            {"name": "work", "operation_id": self._name(), "payload": 0, "tenant": f"t{n % 4}"} for n in range(200)
+        ]
+        for each in envelopes:
+            message = Message(LIMITED, each["operation_id"], 0, None, 0, send, [], [], each["tenant"])
+            send.messages.append(self._history.messages.setdefault((LIMITED, message.operation_id), message))
+        await self._post(send, f"POST /queues/{LIMITED}/messages/batch".encode(), {"messages": envelopes}, "sends")
+        held, request = [], {"max_messages": 500, "lease_seconds": 60, "wait_seconds": 0.5}
+        while leases := (await self._claim(LIMITED, request | {"claim_id": self._name()})).leases:
+            held += leases
+        await self._settle([(lease, "ack") for lease in held])
+        return len(held)
 
     async def _repair(self, action, message):
         tries = []

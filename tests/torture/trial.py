@@ -14,6 +14,7 @@ from .caller import Caller
 from .checker import DUPLICATED, LOST, check
 from .cluster import Cluster
 from .history import History, Stored
+from .limits import LEAKED, LIMITED, LIMITS, TIGHTER
 from .traffic import FAN_OUT, QUEUES, Client, Traffic
 
 _SETTINGS = {"max_attempts": 3, "backoff_seconds": 0.02, "max_backoff_seconds": 0.1}
@@ -41,7 +42,9 @@ class Trial:
     async def prepare(self, port):
         caller = Caller([port], self.history, self.random)
         for queue in QUEUES:
-            await caller.call(f"PUT /queues/{queue}".encode(), encode(_SETTINGS))
+            await caller.call(
+                f"PUT /queues/{queue}".encode(), encode(_SETTINGS | {"limits": LIMITS if queue == LIMITED else {}})
+            )
         for queue in FAN_OUT:
             await caller.call(f"PUT /routes/{queue}".encode(), encode({"match": {"kind": "event"}, "queue": queue}))
         caller.close()
@@ -108,6 +111,10 @@ class Trial:
 
     async def _take_stock(self):
         caller = self._clients[0].caller
+        if await self._drain(LIMITED, self._clients[0]):
+            slots = await self._clients[0].count_slots()
+            if slots < TIGHTER["max_leased"]:  # a change from before the calm may take effect even now
+                self.history.object(LEAKED, f"only {slots} leases could be held at once")
         while True:
             drained = await asyncio.gather(*map(self._drain, QUEUES, self._clients))
             listed = await asyncio.gather(*map(_list, QUEUES, self._clients))

@@ -97,7 +97,7 @@ class _Reader:
         manifest = self.manifest
         for name, table in self._tables("queues"):
             with self._blaming("queues", name):
-                manifest.queues[check_queue_name(name)] = _convert(table, QueueChanges)
+                manifest.queues[check_queue_name(name)] = _convert(table, QueueChanges).check()
         for name, _ in self._tables("message_types"):
             for version, table in self._tables("message_types", name):
                 with self._blaming("message_types", name, version):

@@ -40,6 +40,7 @@ class Selection:
     name: Annotated[str | None, typer.Option("--name", metavar="NAME", help="Only those with this name.")] = None
     version: Annotated[int | None, typer.Option(metavar="N", help="Only this version.")] = None
     group: Annotated[str | None, typer.Option(metavar="NAME", help="Only this group.")] = None
+    tenant: Annotated[str | None, typer.Option(metavar="NAME", help="Only this tenant.")] = None
     cause: Annotated[Cause | None, typer.Option(help="Only those that failed for this cause.")] = None
     finished_after: Annotated[datetime | None, time("--finished-after", "Only those that finished later.")] = None
 

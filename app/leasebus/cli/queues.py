@@ -23,6 +23,7 @@ app = typer.Typer()
 @grouped
 def queues(remote: Remote, queue: Annotated[str | None, typer.Argument(metavar="QUEUE")] = None) -> None:
     """List the queues, or show one with its settings."""
+    from msgspec import json
     from msgspec.structs import asdict
 
     with remote.connect() as client:
@@ -31,13 +32,37 @@ def queues(remote: Remote, queue: Annotated[str | None, typer.Argument(metavar="
             if remote.json:
                 terminal.write_json(found)
             else:
-                terminal.details(_summary(found) | asdict(found.settings))
+                limits = json.encode(found.settings.limits).decode()
+                terminal.details(
+                    _summary(found) | asdict(found.settings) | {"limits": limits, "held_by": found.held_by}
+                )
         elif remote.json:
             terminal.write_json_list("queues", _pages(client))
         elif rows := [_summary(each) for page in _pages(client) for each in page]:
             terminal.table(list(rows[0]), [list(row.values()) for row in rows], right=list(rows[0])[1:])
         else:
             terminal.warn("There are no queues yet. `leasebus send` makes one.")
+
+
+@app.command()
+@grouped
+def tenants(
+    queue: QueueName,
+    remote: Remote,
+    limit: Annotated[int, typer.Option(metavar="N", min=1, help="The most to list.")] = 100,
+) -> None:
+    """List a queue's busiest tenants."""
+    with remote.connect() as client:
+        found = client.list_tenants(queue, limit=limit)
+    if remote.json:
+        terminal.write_json(found)
+    elif found.tenants:
+        rows = [[t.tenant or "(none)", t.ready, t.delayed, t.leased, t.held_by or "-"] for t in found.tenants]
+        terminal.table(["tenant", "ready", "delayed", "leased", "held by"], rows, right=["ready", "delayed", "leased"])
+        if not found.exact:
+            terminal.warn("There was too much to count, so these are lower bounds.")
+    else:
+        terminal.warn(f"{queue} has no ready, delayed or leased messages.")
 
 
 @app.command()

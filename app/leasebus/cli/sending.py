@@ -50,10 +50,23 @@ class Content:
     group: Annotated[str | None, typer.Option(metavar="NAME", help="Delivered one at a time, in order.")] = None
     ttl_seconds: Annotated[float | None, seconds("--ttl", "Fails if not delivered this soon after it is due.")] = None
     max_attempts: Annotated[int | None, typer.Option(metavar="N", help="Overrides the queue's.")] = None
+    tenant: Annotated[str | None, typer.Option(metavar="NAME", help="Whose it is. Tenants take turns.")] = None
+    debounce_key: Annotated[
+        str | None,
+        typer.Option("--debounce", metavar="KEY", help="Supersede the waiting message with this key. Needs --delay."),
+    ] = None
+    max_delay: Annotated[float | None, seconds("--max-delay", "The longest that --debounce puts a run off.")] = None
 
     def fields(self) -> dict[str, Any]:
         """Those of an envelope that were given."""
         given = {name: value for name, value in vars(self).items() if value is not None and name != "binary"}
+        if self.debounce_key is not None or self.max_delay is not None:
+            from leasebus.model.envelope import Debounce
+
+            if self.debounce_key is None or self.delay_seconds is None:
+                raise typer.BadParameter("To debounce, give both --debounce KEY and --delay.")
+            terms = {"key": given.pop("debounce_key"), "seconds": given.pop("delay_seconds")}
+            given["debounce"] = Debounce(**terms, max_seconds=given.pop("max_delay", None))
         if self.metadata is not None:
             given["metadata"] = json_value(os.fsencode(self.metadata), "--metadata")
         if self.payload_file:

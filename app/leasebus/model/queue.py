@@ -53,10 +53,6 @@ class Limit(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_
         """How many deliveries can be saved up."""
         return (self.burst or max(1, self.per_second / 10)) if self.per_second else inf
 
-    def check(self, path: str) -> None:
-        if self.burst is not None and self.per_second is None:
-            raise invalid(path, "burst", "has no meaning without `per_second`. Add that, or remove this.")
-
 
 _NO_LIMIT = Limit()
 
@@ -109,6 +105,13 @@ class QueueChanges(Request):
     max_backoff_seconds: _MaxBackoff | None = None
     retention_seconds: _Retention | None = None
     limits: Annotated[QueueLimits, doc("Replaced as a whole. `{}` removes them.")] | None = None
+
+    def check(self) -> "QueueChanges":
+        if self.limits:
+            for path, limit in ("limits", self.limits), ("limits.per_tenant", self.limits.per_tenant_limit):
+                if limit.burst is not None and limit.per_second is None:
+                    raise invalid(path, "burst", "has no meaning without `per_second`. Add that, or remove this.")
+        return self
 
 
 class Counts(Answer):

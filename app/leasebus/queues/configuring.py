@@ -30,9 +30,7 @@ class Configuring:
 
         What follows the change is done for every setting given, changed or not: this may repeat a call that failed.
         """
-        if changes.limits:
-            changes.limits.check("limits")
-            changes.limits.per_tenant_limit.check("limits.per_tenant")
+        changes.check()
         if changes.max_attempts:
             await self._maintenance.reap_briefly()  # what has already failed stays failed
         given = {name: value for name, value in asdict(changes).items() if value is not None}

@@ -21,6 +21,8 @@ _COUNTERS = {
     Event.CONFLICT: ("conflicts_total", "Sends refused because their operation_id named another message."),
     Event.CLAIM: ("claims_total", "Messages leased to a worker."),
     Event.LAPSE: ("lapses_total", "Leases that ran out unsettled."),
+    Event.SUPERSEDE: ("superseded_total", "Debounced messages that a later one cancelled."),
+    Event.THROTTLE: ("throttles_total", "Times that a limit cut claims short or put off a tenant's turn."),
 }
 
 

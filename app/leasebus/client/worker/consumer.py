@@ -156,7 +156,7 @@ class Consumer:
         """Returns how many messages it took on."""
         asked_at = time.monotonic()
         is_ahead = count > self._runner.room
-        deliveries = await self._client.claim(
+        deliveries: list[Delivery] = await self._client.claim(
             queue,
             max_messages=min(count, self._largest_claim),
             lease_seconds=self._options.lease_seconds,

@@ -118,19 +118,18 @@ async def test_claims_keep_their_order_and_leave_no_fence_behind(queue, clock, p
     assert len(await execute(database_url, states.select())) == 5
 
 
-async def test_a_scan_that_the_server_finds_slow_is_followed_by_fenced_ones(url, monkeypatch):
+async def test_slow_scans_are_followed_by_fenced_ones(url, monkeypatch):
     async def savepoints():
         [(_, count)] = await execute(url, "SHOW GLOBAL STATUS LIKE 'Com_savepoint'")
         return int(count)
 
-    monkeypatch.setattr(mysql_fences, "_TIMING_INTERVAL_SECONDS", 0)
     monkeypatch.setattr(mysql_fences, "_FENCED_FOR", 10**9)
     async with instance(url) as queue:
         for slow_microseconds, fenced in (10**9, False), (0, True):
             monkeypatch.setattr(mysql_fences, "_SLOW_PER_QUEUE", slow_microseconds)
             before = await savepoints()
             await queue.ack(await queue.deliver())
-            for _ in range(2):
+            for _ in range(5):
                 assert await queue.claim() == []
             assert (await savepoints() > before) is fenced
 

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import math
 import re
+import time
 from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import TYPE_CHECKING, Any
@@ -13,6 +14,7 @@ from sqlalchemy.exc import DBAPIError
 
 from leasebus.model.errors import StartupError, TooLarge
 from leasebus.model.limits import MIB
+from leasebus.model.times import SECOND
 
 from ..database import Database, DuplicateKey, StatementFailed
 from ..internals import mysql_is_closed, mysql_quit
@@ -115,7 +117,7 @@ class _Session(Session):
             self._held.append("BEGIN")
 
     async def _scan(self, scan: LaneScan, parameters: Mapping[str, Any], clock_offset: int) -> Sequence[Row]:
-        """Between fences where they are needed, and now and then timed, to see where that is."""
+        """Between fences where they are needed, and timed, to learn where that is."""
         rows, now = parameters["rows"], clock(clock_offset)
         sql = write_out(scan, parameters, clock_offset)
         before: list[str] = []
@@ -124,16 +126,18 @@ class _Session(Session):
             self._begin()
             before, after = around(scan, fenced)
             sql = [each.replace(now, "@now") for each in sql]
-        if timed := len(fenced) < len(rows) and self._fences.should_time():
+        if server_times := len(fenced) < len(rows) and self._fences.suspects(rows):
             after.append(f"SELECT {now} - @now")
         if after:
             self._held += [f"SET @now = {now}", *before]
         earlier = len(self._held)
         self._held += sql + after
+        began = time.monotonic()
         results = await self._send()
         found = list(chain.from_iterable(results[earlier : earlier + len(sql)]))
-        if timed:
-            self._fences.timed(rows, len(found), results[-1][0][0])
+        if len(fenced) < len(rows):
+            took = results[-1][0][0] if server_times else (time.monotonic() - began) * SECOND
+            self._fences.record(rows, len(found), took)
         return found
 
     async def _finish(self, verb: str) -> list[Sequence[Row]]:

@@ -7,6 +7,7 @@ Nobody else sees it, and the scan finds exactly what it would have found without
 """
 
 import time
+from collections import Counter
 from collections.abc import Sequence
 
 from leasebus.model.times import SECOND
@@ -14,11 +15,11 @@ from leasebus.model.times import SECOND
 from .. import lanes
 from ..statements import LaneScan, Row
 
-# Fences cost about as much as a scan, so the server times some scans, and only the queues of a slow one get them.
-_TIMING_INTERVAL_SECONDS = 0.02
+# Fences cost as much as two scans, so a queue gets them only once several of its scans in a row have been slow.
+_SLOW_IN_A_ROW = 3
 _SLOW_PER_QUEUE = 2_000  # microseconds
 _SLOW_PER_ROW = 50
-_FENCED_FOR = 25  # times as long as the slow scan took, which bounds the cost of finding out whether it is still slow
+_FENCED_FOR = 50  # times as long as the slow scan took, which bounds the cost of finding out whether it is still slow
 
 # Rolling back to a savepoint keeps the scan's locks, provided that InnoDB was in the transaction when it was set.
 _SAVEPOINT = "SELECT id FROM leasebus_states WHERE id = 0 FOR UPDATE", "SAVEPOINT unfenced"
@@ -30,26 +31,31 @@ class Fences:
     """Which queues' scans need fences. All the connections to a database share one."""
 
     def __init__(self) -> None:
-        self._until: dict[int, float] = {}  # by queue id
-        self._timed_at = 0.0
+        self._slow_scans: Counter[int] = Counter()  # in a row, by queue id
+        self._until: dict[int, float] = {}
 
     def needed(self, rows: Sequence[Row]) -> list[Row]:
-        """Those of a scan's rows whose queues were slow a moment ago."""
+        """Those of a scan's rows that are to be fenced."""
         now = time.monotonic()
         return [row for row in rows if self._until.get(_queue_id(row), 0) > now] if self._until else []
 
-    def should_time(self) -> bool:
-        now = time.monotonic()
-        if due := now >= self._timed_at + _TIMING_INTERVAL_SECONDS:
-            self._timed_at = now
-        return due
+    def suspects(self, rows: Sequence[Row]) -> bool:
+        """Whether the server should time this scan. Our own timing is free, but counts the network and other work."""
+        return bool(self._slow_scans) and any(_queue_id(row) in self._slow_scans for row in rows)
 
-    def timed(self, rows: Sequence[Row], found: int, microseconds: int) -> None:
-        now = time.monotonic()
-        self._until = {queue_id: until for queue_id, until in self._until.items() if until > now}
-        if microseconds > _SLOW_PER_QUEUE * len(rows) + _SLOW_PER_ROW * found:
-            until = now + _FENCED_FOR * microseconds / SECOND
-            self._until = dict.fromkeys(map(_queue_id, rows), until) | self._until
+    def record(self, rows: Sequence[Row], found: int, microseconds: float) -> None:
+        """Take note of how long a scan took."""
+        slow, now = microseconds > _SLOW_PER_QUEUE * len(rows) + _SLOW_PER_ROW * found, time.monotonic()
+        for queue_id in set(map(_queue_id, rows)):
+            if self._until.get(queue_id, 0) > now:
+                continue
+            self._until.pop(queue_id, None)
+            if not slow:
+                del self._slow_scans[queue_id]
+                continue
+            self._slow_scans[queue_id] += 1
+            if self._slow_scans[queue_id] >= _SLOW_IN_A_ROW:
+                self._until[queue_id] = now + _FENCED_FOR * microseconds / SECOND
 
 
 def around(scan: LaneScan, rows: Sequence[Row]) -> tuple[list[str], list[str]]:

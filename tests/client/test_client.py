@@ -9,6 +9,7 @@ from msgspec import Raw
 from leasebus.client import (
     AlreadySettled,
     AsyncClient,
+    Debounce,
     InvalidRequest,
     LeaseLost,
     NotFound,
@@ -21,6 +22,7 @@ from leasebus.client import (
     envelope,
 )
 from leasebus.model.delivery import SettleItem
+from leasebus.model.queue import Limit, QueueLimits
 from leasebus.model.states import Action
 from tests.client.relay import LOSE_ANSWER
 from tests.client.shelter import Adopt, Adopted
@@ -142,6 +144,20 @@ async def test_queues_are_listed_configured_and_repaired(client):
     assert (await client.get_queue("orders")).counts.cancelled == 1
     await client.delete_queue("orders", force=True)
     assert (await client.list_queues()).queues == []
+
+
+async def test_tenants_limits_and_debounce(bus, client):
+    limits = QueueLimits(per_tenant=Limit(max_leased=1))
+    assert (await client.put_queue("messages", limits=limits)).settings.limits == limits
+    for tenant in "north", "north", "south":
+        await bus.commands.dispatch(Adopt(), tenant=tenant)
+    assert [each.tenant for each in await client.list_tenants("messages", limit=1)] == ["north"]
+    assert sorted(each.tenant for each in await client.claim("messages", max_messages=9)) == ["north", "south"]
+    assert len((await client.list_messages("messages", tenant="north")).messages) == 2
+
+    for id in "ab":
+        await bus.commands.dispatch(Adopt(), operation_id=id, debounce=Debounce(key="pet-7", seconds=60))
+    assert (await client.get_message("messages", "a")).superseded_by == "b"
 
 
 async def test_an_id_is_found_in_every_queue(client):

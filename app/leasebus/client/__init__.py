@@ -1,7 +1,7 @@
 """The Python SDK. Importing it loads no server code."""
 
 from leasebus.model.delivery import Delivery
-from leasebus.model.envelope import Envelope
+from leasebus.model.envelope import Debounce, Envelope
 from leasebus.model.errors import (
     AlreadySettled,
     Forbidden,
@@ -43,6 +43,7 @@ __all__ = [
     "CallNext",
     "Cause",
     "Client",
+    "Debounce",
     "Delivery",
     "Depends",
     "Dispatched",

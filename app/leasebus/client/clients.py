@@ -56,6 +56,7 @@ class Client(Blocking[AsyncClient]):
     summarize_failures = blocking(AsyncClient.summarize_failures)
     list_queues = blocking(AsyncClient.list_queues)
     get_queue = blocking(AsyncClient.get_queue)
+    list_tenants = blocking(AsyncClient.list_tenants)
     put_queue = blocking(AsyncClient.put_queue)
     pause = blocking(AsyncClient.pause)
     resume = blocking(AsyncClient.resume)

@@ -12,7 +12,7 @@ from msgspec import UNSET, Raw, UnsetType
 
 from leasebus.model import raw_json
 from leasebus.model.delivery import FollowUp
-from leasebus.model.envelope import Envelope, prepare
+from leasebus.model.envelope import Debounce, Envelope, prepare
 from leasebus.model.errors import InvalidRequest
 from leasebus.model.limits import Limits
 from leasebus.model.states import Kind
@@ -34,6 +34,8 @@ class SendOptions(TypedDict, total=False):
     available_at: datetime | None
     priority: int | None
     group: str | None
+    tenant: str | None
+    debounce: Debounce | None
     ttl_seconds: float | None
     max_attempts: int | None
     traceparent: str | None

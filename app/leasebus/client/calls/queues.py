@@ -7,7 +7,7 @@ import msgspec
 
 from leasebus.model.diagnosis import FailureSummary, Sighting, SightingList
 from leasebus.model.message import Message, MessagePage, Repaired, Selector
-from leasebus.model.queue import Queue, QueueChanges, QueuePage
+from leasebus.model.queue import Queue, QueueChanges, QueueLimits, QueuePage, TenantList, TenantLoad
 from leasebus.model.states import Cause, State
 
 from ..http import segment
@@ -23,6 +23,7 @@ class Selection(TypedDict, total=False):
     name: str | None
     version: int | None
     group: str | None
+    tenant: str | None
     cause: Cause | None
     finished_after: datetime | None
 
@@ -33,6 +34,7 @@ class QueueOptions(TypedDict, total=False):
     backoff_seconds: float | None
     max_backoff_seconds: float | None
     retention_seconds: float | None
+    limits: QueueLimits | None
 
 
 class QueueCalls(Connected):
@@ -67,6 +69,11 @@ class QueueCalls(Connected):
     async def get_queue(self, queue: str) -> Queue:
         """A queue's settings and counts."""
         return await self._session.call(Queue, "GET", queue_path(queue))
+
+    async def list_tenants(self, queue: str, *, limit: int | None = None) -> list[TenantLoad]:
+        """A queue's busiest tenants, each with the limit that holds it back, if any."""
+        path = f"{queue_path(queue)}/tenants"
+        return (await self._session.call(TenantList, "GET", path, query={"limit": limit})).tenants
 
     async def put_queue(self, queue: str, **settings: Unpack[QueueOptions]) -> Queue:
         """Create a queue, or change the settings given."""

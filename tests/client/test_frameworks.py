@@ -128,6 +128,13 @@ async def test_greenlets_share_a_client_that_was_used_before_the_fork_and_the_pa
     assert (await client.get_queue("orders")).counts.ready == 61
 
 
+async def test_a_sync_handler_runs_in_process_under_gevent(shop):
+    shop.append("settings", 'TASKS["default"]["BACKEND"] = "django_tasks.backends.immediate.ImmediateBackend"')
+    shop.env["LEASEBUS_URL"] = "in-process"
+    await place_orders(shop, 5, "-k", "gevent")
+    assert shop.finished_orders() == 5
+
+
 TASKS = """
 from django.dispatch import receiver
 from django_tasks.signals import task_finished

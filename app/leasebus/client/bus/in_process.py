@@ -32,7 +32,7 @@ class Job:
 
     def __init__(self, handlers: Handlers, envelope: Envelope) -> None:
         prepare(envelope, (), _LIMITS)  # what the service would refuse must not work here
-        for field in "delay_seconds", "available_at":
+        for field in "delay_seconds", "available_at", "debounce":
             if getattr(envelope, field):
                 raise invalid("", field, "needs the service: in process, nothing waits.")
         self._handlers = handlers
@@ -59,7 +59,7 @@ class Job:
     async def run(self) -> None:
         if self._started:
             return
-        if is_blocking():
+        if is_blocking() and self._handlers.needs_loop(self._envelope):
             wait_for(self.run())
             return
         self._started = True

@@ -1,5 +1,6 @@
 """One declared handler, called with its dependencies on its own thread or task."""
 
+import asyncio
 import inspect
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
@@ -7,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypedDict
 
-from ..blocking import is_blocking
+from ..blocking import is_blocking, wait_for
 from . import django
 from .context import Handling
 from .dependencies import Function, Injected, Overrides, Providers, provided, provided_async
@@ -79,7 +80,8 @@ class Handler:
 
     async def __call__(self, message: Any, current: Handling, overrides: Overrides) -> Any:
         if is_blocking():  # in process, on the sender's own thread, whose connections are the sender's to look after
-            return self._call_sync(message, current, overrides)
+            result = self._call_sync(message, current, overrides)
+            return wait_for(asyncio.wait_for(result, None)) if inspect.isawaitable(result) else result
         if not self.is_async:
             result = await on_thread(partial(self._call_on_thread, message, current, overrides), current)
             return await result if inspect.isawaitable(result) else result

@@ -40,17 +40,20 @@ class Checkpoint:
 
     async def store(self, rows: Sequence[OutboxRow], messages: Sequence[PreparedMessage]) -> None:
         """Store all of the rows' messages or none. Raises Overtaken if another instance has stored since."""
-        token, taken = secrets.randbits(63), self._taken | {row.id: row.key for row in rows}
         self._queues.sends.weigh(messages)
         await self._queues.catalog.ensure(messages)
-        await self._queues.writer.write(outbox.store, self._transport, self._token, token, [*taken.values()], messages)
-        self._token, self._taken = token, taken
+        token, taken = secrets.randbits(63), [*self._taken.values(), *(row.key for row in rows)]
+        await self._queues.writer.write(outbox.store, self._transport, self._token, token, taken, messages)
+        self._token = token
+        self.add(rows)
 
     def add(self, rows: Sequence[OutboxRow]) -> None:
-        """Have rows deleted that were kept in another way, as refused ones are."""
-        self._taken |= {row.id: row.key for row in rows if row.id not in self._taken}
+        """Have rows deleted, now that they have been stored or kept as refused."""
+        self._taken |= {row.id: row.key for row in rows}
 
     async def delete_rows(self) -> None:
         """If an application's transaction is in the way, they stay in the checkpoint until the next call."""
-        if self._taken and await self._table.delete(list(self._taken.values())):
-            self._taken = {}
+        keys = list(self._taken.values())
+        if keys and await self._table.delete(keys):
+            for id, *_ in keys:  # a batch may have been stored meanwhile
+                del self._taken[id]

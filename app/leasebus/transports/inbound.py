@@ -54,16 +54,22 @@ class InboundRelay(Relay[Config, Client], Generic[Config, Client, Item]):
     async def _send(self, items: Sequence[Item], messages: Sequence[PreparedMessage]) -> None:
         await self._queues.sends.send(messages)
 
-    async def _accept(self, items: Sequence[Item]) -> None:
-        """Store each item, as a message or as a refusal. Raises if the fault is ours, and is then safe to repeat."""
-        reasons = await self._store(items)
+    async def _accept(self, items: Sequence[Item], prepared: Sequence[PreparedMessage] | None = None) -> list[Item]:
+        """Store each item, as a message or as a refusal, and return those that were refused.
+
+        Raises if the fault is ours, and is then safe to repeat. `prepared` is what `_prepare` gave for these items.
+        """
+        reasons = await self._store(items, prepared)
         refused = [(item, reason) for item, reason in zip(items, reasons, strict=True) if isinstance(reason, str)]
         await self._keep([part for item, reason in refused for part in self._parts(self._refused(item), reason)])
         for _, reason in refused:
             self.monitor.failed(reason)
         self.monitor.relayed += len(items) - len(refused)
+        return [item for item, _ in refused]
 
-    async def _store(self, items: Sequence[Item]) -> Sequence[str | Exception | None]:
+    async def _store(
+        self, items: Sequence[Item], prepared: Sequence[PreparedMessage] | None
+    ) -> Sequence[str | Exception | None]:
         """Returns the reason for each item that is refused."""
         our_fault: list[Exception] = []
 
@@ -73,7 +79,7 @@ class InboundRelay(Relay[Config, Client], Generic[Config, Client, Item]):
             try:
                 if len(some) == 1:
                     return [await self._store_alone(some[0])]
-                await self._send(some, await self._prepare(some))
+                await self._send(some, prepared if prepared and some is items else await self._prepare(some))
                 return [None] * len(some)
             except Exception as error:
                 if len(some) == 1 or isinstance(error, Unavailable):

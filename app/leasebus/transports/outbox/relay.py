@@ -6,6 +6,9 @@ Every instance runs this, and none locks a row that it reads. The checkpoint let
 import asyncio
 import time
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from typing import TypeAlias, cast
 
 from leasebus.bus import Bus
 from leasebus.model.envelope import PreparedMessage
@@ -26,12 +29,15 @@ _GIVE_WAY_SECONDS = 0.5
 _RETRY_OVERSIZED_SECONDS = 5
 _PIECE_BYTES = 8 * MIB  # a server unpacks the whole row for each piece, so small pieces would take too long
 
+_Batch: TypeAlias = tuple[list[OutboxRow], list[PreparedMessage] | None]  # with no messages if a row is refused
+
 
 class OutboxRelay(InboundRelay[Outbox, OutboxTable, OutboxRow]):
     def __init__(self, name: str, config: Outbox, table: OutboxTable, queues: Queues, bus: Bus) -> None:
         super().__init__(name, config, table, queues, bus)
         self._table = table
         self._poller = Poller(table)
+        self._reader = BatchReader(table, queues.limits.body_bytes)
         self._checkpoint = Checkpoint(queues, name, table)
         self._oversized: dict[int, OutboxRow] = {}
         self._backlog = 0
@@ -74,17 +80,32 @@ class OutboxRelay(InboundRelay[Outbox, OutboxTable, OutboxRow]):
             self._poller.note(await self._checkpoint.load())
 
     async def _take(self, ids: list[int]) -> None:
-        reader, backlog = BatchReader(self._table, self._queues.limits.body_bytes), len(ids)
-        while ids and not self._stopping.done():
-            rows = await reader.read(ids)
-            if rows:
-                self._backlog = backlog
-                self._oldest = time.monotonic() - max(0, rows[0].read_at - rows[0].inserted_at) / SECOND
-            self._oversized |= {row.id: row for row in rows if row.envelope is None}
-            if rows := [row for row in rows if row.envelope is not None]:
-                await self._accept(rows)
-                self._checkpoint.add(rows)
-                await self._checkpoint.delete_rows()
+        """While one batch is being stored, the next is read and the previous one is deleted."""
+        read = partial(self._read, ids, len(ids))
+        rows, messages = await read()
+        while (rows or ids) and not self._stopping.done():
+            *_, following = outcomes = await asyncio.gather(
+                self._store_batch(rows, messages), self._checkpoint.delete_rows(), read(), return_exceptions=True
+            )
+            for error in outcomes:
+                if isinstance(error, BaseException):
+                    raise error
+            rows, messages = cast(_Batch, following)
+
+    async def _read(self, ids: list[int], backlog: int) -> _Batch:
+        rows = await self._reader.read(ids) if ids else []
+        if rows:
+            self._backlog = backlog
+            self._oldest = time.monotonic() - max(0, rows[0].read_at - rows[0].inserted_at) / SECOND
+        self._oversized |= {row.id: row for row in rows if row.envelope is None}
+        rows = [row for row in rows if row.envelope is not None]
+        with suppress(Exception):  # storing the batch will find the row at fault
+            return rows, await self._prepare(rows)
+        return rows, None
+
+    async def _store_batch(self, rows: list[OutboxRow], messages: list[PreparedMessage] | None) -> None:
+        if rows:
+            self._checkpoint.add(await self._accept(rows, messages))
 
     async def _prepare(self, items: Sequence[OutboxRow]) -> list[PreparedMessage]:
         messages = await self._bus.prepare(map(addressed, items))

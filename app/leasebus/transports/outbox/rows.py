@@ -8,11 +8,12 @@ from leasebus.model import raw_json
 from leasebus.model.envelope import Envelope, PreparedMessage
 from leasebus.model.errors import invalid
 from leasebus.model.fields import check_queue_name
-from leasebus.model.limits import KIB, MAX_BATCH_ITEMS, MIB
+from leasebus.model.limits import MIB
 from leasebus.queues.outbox import OutboxRow, OutboxTable
 
+_BATCH_ROWS = 2000
 _BATCH_BYTES = 4 * MIB
-_SMALL_BYTES = 4 * KIB  # a whole batch of such rows fits in _BATCH_BYTES
+_SMALL_BYTES = _BATCH_BYTES // _BATCH_ROWS
 _FIRST_BATCH_ROWS = 100
 
 _ENVELOPE = msgspec.json.Decoder(Envelope)
@@ -29,9 +30,10 @@ class BatchReader:
 
     async def read(self, ids: list[int]) -> list[OutboxRow]:
         """Take a batch from the front of `ids`. A row that is too large to read comes without its envelope."""
-        taken = min(self._count, len(ids))
+        count, self._count = self._count, max(1, self._count // 2)  # in case this read takes too long
+        taken = min(count, len(ids))
         rows = await self._table.read(ids[:taken], min(_SMALL_BYTES, self._max_row_bytes))
-        self._count = min(2 * self._count, MAX_BATCH_ITEMS)
+        self._count = min(2 * count, _BATCH_ROWS)
         room = _BATCH_BYTES
         for number, row in enumerate(rows):
             room -= row.size

@@ -34,6 +34,10 @@ tests:
       - {series: 'leasebus_transport_up{transport="ill", worker="0"}', values: 1x30}
       - {series: 'leasebus_transport_up{transport="ill", worker="1"}', values: 0x30}
       - {series: 'leasebus_transport_up{transport="well", worker="0"}', values: 1x30}
+      - {series: 'leasebus_outbox_oldest_seconds{transport="ill"}', values: 0+60x30}
+      - {series: 'leasebus_outbox_oldest_seconds{transport="well"}', values: 0x30}
+      - {series: 'leasebus_messages{queue="ill.refused", state="ready"}', values: 1x30}
+      - {series: 'leasebus_messages{queue="well.refused", state="ready"}', values: 0x30}
     promql_expr_test:
       - expr: count by (alertname, instance, queue, transport) (ALERTS{alertstate="firing"})
         eval_time: 30m
@@ -47,3 +51,5 @@ tests:
           - {labels: '{alertname="LeasebusCommitsSlow", instance="ill"}', value: 1}
           - {labels: '{alertname="LeasebusDepthsStale", instance="ill"}', value: 1}
           - {labels: '{alertname="LeasebusTransportDown", transport="ill"}', value: 1}
+          - {labels: '{alertname="LeasebusOutboxBehind", transport="ill"}', value: 1}
+          - {labels: '{alertname="LeasebusMessagesRefused", queue="ill.refused"}', value: 1}

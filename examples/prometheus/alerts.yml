@@ -65,3 +65,16 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The transport {{ $labels.transport }} is down. GET /transports says why."
+
+      - alert: LeasebusOutboxBehind
+        expr: max by (transport) (leasebus_outbox_oldest_seconds) > 60
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Committed rows wait over a minute in the outbox {{ $labels.transport }}."
+
+      - alert: LeasebusMessagesRefused
+        expr: max by (queue) (leasebus_messages{queue=~".+[.]refused", state="ready"}) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.queue }} holds messages that were refused, and their senders do not know."

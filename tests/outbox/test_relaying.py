@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from base64 import b64decode
 
 import pytest
@@ -91,7 +92,7 @@ async def test_a_refused_row_is_kept_whole_with_its_reason_and_blocks_nothing(ou
         "differs in: payload": row("good-0", payload=1),
         "envelope.payload": row(name="order.typed", payload="text"),
         "the limit is 1,000": row(payload="é" * 300),
-        "the limit is 20,000": {"queue": "orders", "envelope": "".join(f"{n}é" for n in range(250_000))},
+        "the limit is 20,000": {"queue": "orders", "envelope": "".join(f"{n}é" for n in range(5000))},
     }
     async with outbox.served(max_payload_bytes=1000, max_body_bytes=20_000) as run:
         await run.http.put("/message-types/order.typed/1", json={"kind": "command", "schema": {"type": "object"}})
@@ -225,3 +226,20 @@ async def test_an_instance_that_stalls_with_rows_in_hand_holds_up_nobody_and_sto
 async def samples(http):
     lines = (await http.get("/metrics")).text.splitlines()
     return {line.rpartition(" ")[0]: float(line.rpartition(" ")[2]) for line in lines if line[0] != "#"}
+
+
+@pytest.mark.databases("sqlite")
+async def test_depth_and_age_show_while_rows_cannot_be_stored(outbox, served):
+    own = outbox.settings["database_url"]
+    await execute(own, "ALTER TABLE leasebus_messages RENAME TO mislaid")
+    await execute(outbox.url, "INSERT INTO leasebus_outbox (inserted_at, envelope) VALUES (0, '')")
+    await outbox.insert(row(), row())
+    await served.reaches(state="down", backlog=3)
+
+    stuck = await samples(served.http)
+    await execute(own, "ALTER TABLE mislaid RENAME TO leasebus_messages")
+    await served.reaches(state="up", backlog=0, oldest_seconds=0, relayed=2, failures=1)
+
+    assert stuck['leasebus_outbox_rows{transport="shop",worker="0"}'] == 3
+    assert stuck['leasebus_outbox_oldest_seconds{transport="shop",worker="0"}'] == pytest.approx(time.time(), abs=60)
+    assert (await samples(served.http))['leasebus_outbox_rows{transport="shop",worker="0"}'] == 0

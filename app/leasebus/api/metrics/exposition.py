@@ -114,6 +114,7 @@ class _Service:
         yield GaugeMetricFamily("leasebus_waiting_claims", "Claims that are waiting for a message.", waiting)
         yield GaugeMetricFamily("leasebus_depths_age_seconds", "Since the backlog was counted.", self._depths_age)
         yield from self._transports()
+        yield from self._outboxes()
         yield from self._processes()
 
     def _transports(self) -> Iterable[Metric]:
@@ -128,6 +129,17 @@ class _Service:
                 relayed.add_metric(values, transport.relayed)
                 failures.add_metric(values, transport.failures)
         return up, relayed, failures
+
+    def _outboxes(self) -> Iterable[Metric]:
+        labels = ["transport", "worker"]
+        rows = GaugeMetricFamily("leasebus_outbox_rows", "Rows waiting, counted up to 20,000.", labels=labels)
+        oldest = GaugeMetricFamily("leasebus_outbox_oldest_seconds", "Since the first was inserted.", labels=labels)
+        for worker, report in self._reports.items():
+            for transport in report.transports:
+                if transport.backlog is not None:
+                    rows.add_metric([transport.name, str(worker)], transport.backlog)
+                    oldest.add_metric([transport.name, str(worker)], transport.oldest_seconds or 0)
+        return rows, oldest
 
     def _processes(self) -> Iterable[Metric]:
         families: dict[str, Metric] = {}

@@ -29,5 +29,5 @@ def test_the_public_names():
         InternalError NotFound OperationConflict QueueNotEmpty TooLarge Unauthorized Unavailable UnexpectedAnswer"""
     plain = "AsyncClient Cause Client Debounce Delivery Envelope Kind State envelope from_json"
     typed = """Bus BusMiddleware Call CallNext Depends Dispatched Interrupted Metadata Reject Retry Returns Snooze
-        Worker command event query retry_on"""
+        Worker command event inbox query retry_on"""
     assert sorted(leasebus.client.__all__) == sorted(f"{errors} {plain} {typed}".split())

@@ -14,8 +14,7 @@ from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session, scoped_session, sessionmaker
 
 from tests.support.sql import DRIVERS as ASYNC_DRIVERS
-
-SYNC_DRIVERS = {"sqlite": "sqlite", "postgresql": "postgresql+psycopg", "mysql": "mysql+pymysql"}
+from tests.support.sql import SYNC_DRIVERS
 
 
 async def done(value):

@@ -11,6 +11,7 @@ import pytest
 from sqlalchemy import create_engine, make_url
 
 from leasebus.client import AsyncClient, Bus, Client, InvalidRequest, Kind, Returns, command, envelope, event
+from leasebus.testing import leasebus  # noqa: F401 (a fixture)
 from tests.support.api import Queue, ids
 from tests.support.process import run
 from tests.support.waiting import soon
@@ -135,6 +136,25 @@ async def test_a_mistake_is_raised_at_the_send_and_writes_nothing(outbox, connec
 
     connection.commit()
     assert await outbox.count() == 0
+
+
+def test_the_fixture_takes_the_rows_of_a_test_s_own_transaction(outbox, leasebus):  # noqa: F811
+    bus, doubled = Bus("in-process"), []
+
+    @bus.handler
+    def double(command: Double):
+        doubled.append(command.number)
+
+    leasebus.connect(bus)
+    with closing(LIBRARIES["SQLAlchemy session"].connect(make_url(outbox.url))) as session:
+        bus.sync.commands.dispatch(Double(1), connection=session)
+        leasebus.client.send("orders", envelope("a", operation_id="é"), connection=session)
+        assert leasebus.drain(bus) == 0
+
+        assert [leasebus.empty_outbox(session), leasebus.empty_outbox(session)] == [2, 0]
+
+    assert (leasebus.drain(bus), doubled) == (1, [1])
+    assert leasebus.client.get_message("orders", "é").name == "a"
 
 
 def test_a_send_imports_no_other_database_library():

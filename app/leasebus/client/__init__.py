@@ -32,6 +32,7 @@ from .handling.context import Metadata
 from .handling.dependencies import Depends
 from .handling.handler import Call
 from .handling.outcomes import Interrupted, Reject, Retry, Snooze
+from .transactional.inbox import inbox
 from .worker import Worker
 
 __all__ = [
@@ -76,6 +77,7 @@ __all__ = [
     "envelope",
     "event",
     "from_json",
+    "inbox",
     "query",
     "retry_on",
 ]

@@ -8,6 +8,7 @@ import dataclasses
 import math
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cached_property
 from importlib import import_module
@@ -15,12 +16,15 @@ from traceback import format_exception
 from typing import Any
 
 import django
+from django.apps import apps
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
+from django.db import DEFAULT_DB_ALIAS, connections
 from django.utils import timezone
 from django.utils.module_loading import import_string
 from msgspec import UNSET
 
+from leasebus.model.delivery import FollowUp
 from leasebus.model.envelope import DEFAULT_PRIORITY
 from leasebus.model.errors import InvalidRequest, NotFound, StartupError
 from leasebus.model.message import AttemptError, Message
@@ -28,6 +32,7 @@ from leasebus.model.states import State
 
 from . import AsyncClient, Bus, Metadata, Reject, blocking, command, envelope, from_json
 from .bus.messages import declaration_of
+from .transactional import outbox
 
 # Django 6 has the framework. Its backport has the same modules, and is an installed app.
 _FRAMEWORK = "django_tasks" if django.VERSION < (6,) or "django_tasks" in settings.INSTALLED_APPS else "django.tasks"
@@ -93,6 +98,12 @@ class TaskBackend(_backends.BaseTaskBackend):  # type: ignore[misc, name-defined
     supports_get_result = True
     supports_priority = True
 
+    @property
+    def _outbox(self) -> Any:
+        """The connection to enqueue through, once the outbox is installed."""
+        is_installed = apps.is_installed("leasebus.client.django_outbox")
+        return connections[self.options.get("DATABASE", DEFAULT_DB_ALIAS)] if is_installed else None
+
     def enqueue(self, task: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         self.validate_task(task)
         args, kwargs = _normalize_json(args), _normalize_json(kwargs)
@@ -104,14 +115,24 @@ class TaskBackend(_backends.BaseTaskBackend):  # type: ignore[misc, name-defined
             available_at=task.run_after and task.run_after.astimezone(UTC),
         )
         result = call.result(task.queue_name, message.operation_id, "READY", enqueued_at=timezone.now())
-        blocking.run(_client().send, task.queue_name, message)
+        blocking.run(_client().send, task.queue_name, message, connection=self._outbox)
         _signals.task_enqueued.send(type(self), task_result=result)
         return result
 
     def get_result(self, result_id: str) -> Any:
+        if self._outbox is None:
+            return self._stored_result(result_id)
+        with suppress(_exceptions.TaskResultDoesNotExist):
+            return self._stored_result(result_id)
+        if waiting := blocking.run(outbox.find, self._outbox, result_id):
+            with suppress(InvalidRequest):  # it may be no task
+                return _call_in(waiting).result(waiting.queue or "", result_id, "READY")
+        return self._stored_result(result_id)  # it may have just left the outbox
+
+    def _stored_result(self, result_id: str) -> Any:
         try:
             message = blocking.run(_find, result_id)
-            call = declaration_of(TaskCall).read(b"" if message.payload is UNSET else bytes(message.payload))
+            call = _call_in(message)
         except (NotFound, InvalidRequest):  # it may also be erased, or no task
             raise _exceptions.TaskResultDoesNotExist(result_id) from None
         result = call.result(
@@ -163,6 +184,11 @@ def _client() -> AsyncClient:
     if bus.messages.client is None:
         raise ImproperlyConfigured("Tasks need a Leasebus service. To run them in process, use ImmediateBackend.")
     return bus.messages.client
+
+
+def _call_in(message: Message | FollowUp) -> TaskCall:
+    call: TaskCall = declaration_of(TaskCall).read(b"" if message.payload is UNSET else bytes(message.payload))
+    return call
 
 
 async def _find(result_id: str) -> Message:

@@ -21,8 +21,8 @@ from .payloads import write_untyped
 
 _encoder = msgspec.json.Encoder()
 _follow_up = msgspec.json.Decoder(FollowUp)
-# An operator can raise these limits, so only the service can apply them.
-_ANY_SIZE = Limits(payload_bytes=sys.maxsize, metadata_bytes=sys.maxsize, depth=500)
+# For when the service's limits, which an operator can raise, are not known.
+ANY_SIZE = Limits(payload_bytes=sys.maxsize, metadata_bytes=sys.maxsize, depth=500, body_bytes=sys.maxsize)
 
 
 class SendOptions(TypedDict, total=False):
@@ -86,8 +86,8 @@ def encode(request: msgspec.Struct) -> bytes:
         raise InvalidRequest(f"A field has the wrong type: {error}.") from error
 
 
-def check(encoded: bytes) -> FollowUp:
+def check(encoded: bytes, limits: Limits = ANY_SIZE) -> FollowUp:
     """Read an envelope as the service will, for a send whose refusal would otherwise come after it has returned."""
     follow_up = raw_json.decode(_follow_up, encoded)
-    prepare(follow_up, (), _ANY_SIZE)
+    prepare(follow_up, (), limits)
     return follow_up

@@ -4,14 +4,20 @@ import asyncio
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
+import msgspec
 from pydantic import SecretStr
 
-from leasebus.client import Bus, Client, Worker
-from leasebus.client.blocking import start, wait_for
+from leasebus.client import Bus, Client, Envelope, Kind, Worker
+from leasebus.client.blocking import run, start, wait_for
+from leasebus.client.transactional.drivers import driver_for
+from leasebus.model import raw_json
 from leasebus.model.times import from_seconds
 from leasebus.server import Service, running
 from leasebus.settings import Settings
+
+_ENVELOPE = msgspec.json.Decoder(Envelope)
 
 
 class Sandbox:
@@ -58,6 +64,22 @@ class Sandbox:
 
         self._cleanup.callback(start(worker.run()).result)
         self._cleanup.callback(lambda: wait_for(stop()))
+
+    def empty_outbox(self, connection: Any) -> int:
+        """Send and delete the outbox rows that a sync connection sees, committed or not. Returns their number.
+
+        A row that would be refused raises instead.
+        """
+        driver = driver_for(connection)
+        rows = run(driver.execute, "SELECT id, queue, envelope FROM leasebus_outbox ORDER BY id").rows
+        for id, queue, text in rows:
+            message = raw_json.decode(_ENVELOPE, text)
+            if queue is None:
+                (self.client.publish if message.kind is Kind.EVENT else self.client.dispatch)(message)
+            else:
+                self.client.send(queue if isinstance(queue, str) else queue.decode(), message)
+            run(driver.execute, "DELETE FROM leasebus_outbox WHERE id = ?", [id])
+        return len(rows)
 
     def advance(self, seconds: float) -> None:
         """Move the service's clock, so that delays, backoffs and leases end without waiting."""

@@ -2,26 +2,20 @@
 
 import math
 import os
-import sys
 from concurrent.futures import Future
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-import msgspec
 from msgspec import UNSET, Raw, UnsetType
 
-from leasebus.model import raw_json
 from leasebus.model.delivery import FollowUp
-from leasebus.model.envelope import Envelope, prepare
+from leasebus.model.envelope import Envelope
 from leasebus.model.errors import TooLarge
 from leasebus.model.limits import MAX_BATCH_ITEMS, Limits
 
-from ..envelopes import encode
-
-_follow_up = msgspec.json.Decoder(FollowUp)
-_ANY_SIZE = Limits(payload_bytes=sys.maxsize, metadata_bytes=sys.maxsize, depth=500, body_bytes=sys.maxsize)
+from ..envelopes import ANY_SIZE, check, encode
 
 
 class Metadata(dict[str, Any]):
@@ -75,10 +69,8 @@ class Handling:
                 f"A handler can send at most {MAX_BATCH_ITEMS:,} messages with its ack. Have it send commands that "
                 "each send a part."
             )
-        # Checked as the service will check it, so that a refusal is raised where the handler sends.
-        encoded, limits = encode(envelope), self.limits or _ANY_SIZE
-        follow_up = raw_json.decode(_follow_up, encoded)
-        prepare(follow_up, (), limits)
+        encoded, limits = encode(envelope), self.limits or ANY_SIZE
+        follow_up = check(encoded, limits)
         del self._sizes[len(self.send) :]  # a call that failed took its messages back
         if sum(self._sizes) + len(encoded) > limits.body_bytes:
             raise TooLarge(f"What a handler sends with its ack must total at most {limits.body_bytes:,} bytes.")

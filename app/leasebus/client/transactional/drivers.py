@@ -4,6 +4,7 @@ import inspect
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -101,10 +102,8 @@ class _Django(_DBAPI):
 
 class _SQLAlchemy(Driver):
     async def execute(self, sql: str, values: Sequence[Any] = ()) -> Executed:
-        from sqlalchemy import text
-
         named = {f"p{number}": value for number, value in enumerate(values, 1)}
-        result = await _result(self._connection.execute(text(_numbered(sql, ":p")), named))
+        result = await _result(self._connection.execute(_clause(sql), named))
         return Executed(result.rowcount, result.all() if result.returns_rows else ())
 
 
@@ -151,6 +150,13 @@ async def _result(value: Any) -> Any:
             value.close()
         raise TypeError("`connection` is async, so the call must be too. Use `AsyncClient` or the async buses.")
     return await value
+
+
+@lru_cache(maxsize=64)
+def _clause(sql: str) -> Any:
+    from sqlalchemy import text
+
+    return text(_numbered(sql, ":p"))
 
 
 def _numbered(sql: str, prefix: str) -> str:

@@ -1,12 +1,14 @@
 """Sending by a row in the application's transaction."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from msgspec.structs import replace
 
+from leasebus.model.delivery import FollowUp
 from leasebus.model.envelope import Envelope
-from leasebus.model.errors import TooLarge, invalid
+from leasebus.model.errors import LeasebusError, TooLarge, invalid
 from leasebus.model.fields import check_queue_name
 from leasebus.model.limits import MAX_BATCH_ITEMS
 from leasebus.model.states import Kind
@@ -35,3 +37,14 @@ async def insert(connection: Any, envelopes: Iterable[Envelope], to: str | Kind)
         rows = ", ".join([f"(?, {driver.json_marker})"] * len(messages))
         await driver.execute(f"INSERT INTO leasebus_outbox (queue, envelope) VALUES {rows}", values)
     return [message.operation_id for message in messages]
+
+
+async def find(connection: Any, operation_id: str) -> FollowUp | None:
+    """A message that `insert` wrote with an id of its own making, if it is still in the outbox. It scans the table."""
+    if operation_id.isalnum():  # as those ids are, so it holds none of LIKE's wildcards
+        sql = "SELECT queue, envelope FROM leasebus_outbox WHERE envelope LIKE ?"
+        for queue, text in (await driver_for(connection).execute(sql, [f'%"operation_id":"{operation_id}"%'])).rows:
+            with suppress(LeasebusError):
+                if (message := check(text)).operation_id == operation_id:
+                    return replace(message, queue=queue.decode() if isinstance(queue, bytes) else queue)
+    return None

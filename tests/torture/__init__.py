@@ -6,4 +6,5 @@ traffic  the random mix of calls
 cluster  the instances and their database, and the faults that strike them
 checker  the guarantees, as rules over a history
 trial    one run, from the first send to the verdict
+shop     a second run, of the outbox and the inbox
 """

@@ -12,7 +12,8 @@ import uvloop
 
 from tests.support.databases import DATABASES
 
-from .trial import torture
+from . import trial
+from .shop import trial as shop
 
 _SHOWN = 3  # violations of each rule
 
@@ -24,32 +25,49 @@ def main():
     parser.add_argument("--rounds", type=int, default=5, help="how often each kind of fault strikes (%(default)s)")
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6), help="default: a random one")
     parser.add_argument("--log", type=Path, help="a file to add the instances' logs to")
+    parser.add_argument("--orders", type=int, default=10_000, help="through each outbox and inbox (%(default)s)")
+    parser.add_argument("--only", choices=_RUNS, help="default: both runs")
     options = parser.parse_args()
-    if options.operations < 1 or options.rounds < 1:
-        parser.error("--operations and --rounds must be at least 1")
-    return max([_run(database, options) for database in options.database or DATABASES])
+    if min(options.operations, options.orders, options.rounds) < 1:
+        parser.error("--operations, --orders and --rounds must be at least 1")
+    runs = [options.only] if options.only else _RUNS
+    return max([_run(name, database, options) for name in runs for database in options.database or DATABASES])
 
 
-def _run(database, options):
-    print(f"{database}, seed {options.seed}", flush=True)
+async def _queues(database, folder, options):
+    terms = {name: getattr(options, name) for name in ("seed", "operations", "rounds")}
+    history, violations, log = await trial.torture(database, folder, **terms)
+    return f"{history.operations:,} operations on {len(history.messages):,} messages", history.tally, violations, log
+
+
+async def _outbox(database, folder, options):
+    terms = {name: getattr(options, name) for name in ("seed", "orders", "rounds")}
+    tally, violations, log = await shop.torture(database, folder, **terms)
+    return f"{tally['orders']:,} orders", tally, violations, log
+
+
+_RUNS = {"queues": _queues, "outbox": _outbox}
+
+
+def _run(name, database, options):
+    print(f"{name} on {database}, seed {options.seed}", flush=True)
     began = time.monotonic()
     with tempfile.TemporaryDirectory(prefix="leasebus-torture-") as folder:
-        terms = {name: getattr(options, name) for name in ("seed", "operations", "rounds")}
-        history, violations, log = uvloop.run(torture(database, Path(folder), **terms))
+        work, tally, violations, log = uvloop.run(_RUNS[name](database, Path(folder), options))
     if options.log:
         with options.log.open("a") as file:
             file.write(log)
 
-    for what, count in sorted(history.tally.items(), key=lambda item: (item[0].startswith("fault"), -item[1])):
+    for what, count in sorted(tally.items(), key=lambda item: (item[0].startswith("fault"), -item[1])):
         print(f"{count:>11,}  {what}")
     broken = Counter()
     for violation in violations:
         broken[violation.rule] += 1
         if broken[violation.rule] <= _SHOWN:
             print(f"\n{violation}")
-    faults = sum(count for what, count in history.tally.items() if what.startswith("fault"))
+    faults = sum(count for what, count in tally.items() if what.startswith("fault"))
     print(
-        f"{database}: {history.operations:,} operations on {len(history.messages):,} messages under {faults} faults, "
+        f"{database}: {work} under {faults} faults, "
         f"in {time.monotonic() - began:.0f} s. Violations: {dict(broken) or 'none'}.\n",
         flush=True,
     )

@@ -50,7 +50,7 @@ def build_app(settings: Settings, metrics_file: MetricsFile | None = None) -> Fa
                 yield
 
     app = create_pages(ROUTES, lifespan)
-    _add_innermost(app, lambda pages: traced(gateway.in_front_of(pages)))
+    _add_innermost(app, lambda app: traced(gateway.in_front_of(app)))  # older Starlette passes `app` by name
     return app
 
 

@@ -50,7 +50,9 @@ def create_pages(routes: Sequence[LeanRoute], lifespan: Lifespan[FastAPI]) -> Fa
         # FastAPI's own telemetry would record paths, which may hold a receipt.
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
-    pages.openapi = cache(lambda: document(routes, pages.routes))  # type: ignore[method-assign]
+    made = cache(lambda: document(routes, pages.routes))
+    # FastAPI 0.115 puts the prefix that it is served under in `servers`, and leaves the rest to this function.
+    pages.openapi = lambda: made() | {"servers": pages.servers} if pages.servers else made()  # type: ignore[method-assign]
     dashboard = _Dashboard(directory=Path(__file__).with_name("dashboard"))
     pages.add_route("/", dashboard.index)
     pages.mount("/dashboard", dashboard)

@@ -1,17 +1,24 @@
 """`database_url`: a test that uses it runs once on each kind of database, and finds it empty.
 
+For a test of `service` it already has the tables, copied from a template, since migrating takes longer than most tests.
+
 `@pytest.mark.databases("sqlite")` narrows the kinds, and the `database` fixture names the one in use. A
 server is started when a test first needs it, unless LEASEBUS_TEST_POSTGRESQL_URL or LEASEBUS_TEST_MYSQL_URL
 names one, with an account that may create databases. These servers are shared: a test that stops or
 configures one makes its own from `SERVERS[database]`.
 """
 
+import asyncio
 import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from importlib.util import find_spec
 
 import pytest
 
+from leasebus.service import migrated
+from leasebus.settings import Settings
 from tests.support.programs import missing
 from tests.support.servers import Host, MariaDB, PostgreSQL
 
@@ -48,10 +55,44 @@ def mysql_host():
         yield host
 
 
+@pytest.fixture(scope="session")
+def sqlite_template(tmp_path_factory):
+    path = tmp_path_factory.mktemp("sqlite") / "template.db"
+    _migrate(f"sqlite:///{path}")
+    return path
+
+
+@pytest.fixture(scope="session")
+def postgresql_template(postgresql_host):
+    with postgresql_host.database() as url:
+        _migrate(url)
+        yield url
+
+
+@pytest.fixture(scope="session")
+def mysql_template(mysql_host):
+    with mysql_host.database() as url:
+        _migrate(url)
+        yield url
+
+
+def _migrate(url):
+    async def migrate():
+        async with migrated(Settings(database_url=url)):
+            pass
+
+    with ThreadPoolExecutor(1) as thread:  # which leaves the test's event loop alone
+        thread.submit(asyncio.run, migrate()).result()
+
+
 @pytest.fixture
 def database_url(database, request, tmp_path_factory):
+    template = request.getfixturevalue(f"{database}_template") if "service" in request.fixturenames else None
     if database == "sqlite":
-        yield f"sqlite:///{tmp_path_factory.mktemp('sqlite') / 'leasebus.db'}"
+        path = tmp_path_factory.mktemp("sqlite") / "leasebus.db"
+        if template:
+            shutil.copy(template, path)
+        yield f"sqlite:///{path}"
     else:
-        with request.getfixturevalue(f"{database}_host").database() as url:
+        with request.getfixturevalue(f"{database}_host").database(template) as url:
             yield url

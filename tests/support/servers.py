@@ -18,6 +18,7 @@ import signal
 import subprocess
 import tempfile
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 from sqlalchemy import make_url
@@ -35,16 +36,30 @@ class Host:
         self.url = url
 
     @contextmanager
-    def database(self):
-        """The URL of a new, empty database, which is dropped afterwards."""
+    def database(self, template=None):
+        """The URL of a new database, which is dropped afterwards. It is empty, or a copy of the one at `template`."""
         name = f"leasebus_test_{secrets.token_hex(6)}"
         url = make_url(self.url).set(database=name)
-        execute_blocking(self.url, f"CREATE DATABASE {name}")
+        execute_blocking(self.url, *(_copying(template, name) if template else [f"CREATE DATABASE {name}"]))
         try:
             yield url.render_as_string(hide_password=False)
         finally:
             force = " WITH (FORCE)" if url.drivername.startswith("postgres") else ""
             execute_blocking(self.url, f"DROP DATABASE {name}{force}")
+
+
+def _copying(template, name):
+    source = make_url(template).database
+    if template.startswith("postgres"):
+        return [f"CREATE DATABASE {name} TEMPLATE {source}"]
+    creates = [f"CREATE TABLE {name}.{table} LIKE {source}.{table}" for table in _tables(template)]
+    inserts = [f"INSERT INTO {name}.{table} SELECT * FROM {source}.{table}" for table in _tables(template)]
+    return [f"CREATE DATABASE {name}", *creates, *inserts]
+
+
+@cache
+def _tables(url):
+    return [table for (table,) in execute_blocking(url, "SHOW TABLES")]
 
 
 class Server(Host):

@@ -1,5 +1,7 @@
 """Definitions as stored JSON. During a rolling upgrade one may hold fields that only a newer release knows."""
 
+from collections.abc import Callable
+from functools import cache
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -8,6 +10,7 @@ from msgspec.inspect import ListType, Metadata, StructType, Type, UnionType, typ
 
 T = TypeVar("T")
 
+_shape_of: Callable[[Any], Type] = cache(type_info)
 _members = msgspec.json.Decoder(dict[str, Raw]).decode
 _items = msgspec.json.Decoder(list[Raw]).decode
 
@@ -17,7 +20,7 @@ class Documents(Generic[T]):
 
     def __init__(self, type: type[T]) -> None:
         self._decode = msgspec.json.Decoder(type).decode
-        self._shape = type_info(type)
+        self._shape = _shape_of(type)
 
     def decode(self, body: bytes | None) -> T | None:
         return None if body is None else self._decode(msgspec.json.encode(_known(Raw(body), self._shape)))

@@ -23,7 +23,6 @@ from leasebus.bus import Bus
 from leasebus.model.errors import StartupError
 from leasebus.queues import Queues
 from leasebus.service import admin_key
-from leasebus.service import migrated as migrated
 from leasebus.settings import Settings
 from leasebus.tracing import tracing
 

@@ -48,7 +48,7 @@ def componenta(
     from leasebus.importing.componenta import Componenta
     from leasebus.importing.source import open_source
     from leasebus.importing.target import Tally, open_rehearsal, open_target
-    from leasebus.server import migrated
+    from leasebus.service import migrated
     from leasebus.settings import load_settings
 
     zone, renames = _zone(timezone), _renames(rename or [])

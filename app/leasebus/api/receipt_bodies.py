@@ -75,7 +75,7 @@ def _decode_item(raw: msgspec.Raw, path: str) -> SettleItem | LeasebusError:
         item = raw_json.decode(_item, raw, path)
     except LeasebusError as error:
         return error
-    if item.action is Action.ACK and _MENDED in bytes(raw):
+    if item.action in (Action.ACK, Action.EXTEND) and _MENDED in bytes(raw):
         return MalformedBody(f"`{path}` holds half of a surrogate pair, which is not text.")
     return item
 

@@ -74,15 +74,17 @@ class ReleaseRequest(Request):
 
 
 class ExtendRequest(Request):
-    """How much longer the work needs."""
+    """How much longer the work needs, and how far it has come."""
 
     lease_seconds: Annotated[fields.LeaseSeconds, doc("From now. The default is as claimed.")] | None = None
+    progress: fields.Progress | UnsetType = UNSET
 
 
 class Extended(Answer):
-    """The lease's new end."""
+    """The lease's new end, and whether the worker should stop."""
 
     lease_expires_at: fields.Time
+    cancel_requested: fields.CancelRequested | None = None
 
 
 class SettleItem(Request):
@@ -95,6 +97,7 @@ class SettleItem(Request):
     reason: _Reason | None = None
     delay_seconds: fields.Duration | None = None
     lease_seconds: fields.LeaseSeconds | None = None
+    progress: fields.Progress | UnsetType = UNSET
 
 
 ACTION_BODIES: dict[Action, type[Request]] = {
@@ -123,6 +126,7 @@ class SettledItem(Answer):
     detail: str | None = None
     field: str | None = None
     lease_expires_at: fields.Time | None = None
+    cancel_requested: fields.CancelRequested | None = None
 
 
 class SettledBatch(Answer):

@@ -74,6 +74,8 @@ Payload = Annotated[Raw, doc("Any JSON value, kept byte for byte.", example={"or
 BinaryPayload = Annotated[bytes, doc("Instead of `payload`, for bytes that are not JSON.")]
 Metadata = Annotated[Raw, doc("The operation's context, kept byte for byte.", type="object", additionalProperties=True)]
 Result = Annotated[Raw, doc("What the handler returned: any JSON value, kept byte for byte.")]
+Progress = Annotated[Raw, doc("How far the work has come: any JSON value up to 4 KiB.", example={"done": 3, "of": 10})]
+CancelRequested = Annotated[bool, doc("It was cancelled while leased. An ack completes it; anything else cancels it.")]
 Traceparent = Annotated[str, doc("W3C trace context.")]
 
 

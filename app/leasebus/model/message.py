@@ -31,6 +31,7 @@ class AttemptError(Answer):
     at: fields.Time
     cause: AttemptCause
     reason: str
+    worker: fields.Worker | None = None
 
 
 class Message(Answer, kw_only=True):
@@ -59,11 +60,16 @@ class Message(Answer, kw_only=True):
     expires_at: Annotated[fields.Time, doc("When its TTL ends.")] | None = None
     lease_expires_at: fields.Time | None = None
     worker: fields.Worker | None = None
+    cancel_requested: fields.CancelRequested | None = None
+    progress: fields.Progress | UnsetType = UNSET
+    progress_at: Annotated[fields.Time, doc("When `progress` was reported, perhaps by an earlier attempt.")] | None = (
+        None
+    )
     finished_at: fields.Time | None = None
     result: fields.Result | UnsetType = UNSET
     error: Failure | None = None
     errors: Annotated[list[AttemptError], doc("The last five attempts that went wrong, oldest first.")]
-    erased: Annotated[bool, doc("Its payload, metadata, result and reasons have been removed.")]
+    erased: Annotated[bool, doc("Its payload, metadata, progress, result and reasons have been removed.")]
 
 
 class MessagePage(Answer):
@@ -86,9 +92,16 @@ class Selector(Request):
     finished_after: fields.Time | None = None
 
 
+class CancelRequest(Selector):
+    """The messages to cancel."""
+
+    leased: Annotated[bool, doc("Also ask those that are leased to stop. None is delivered again.")] | None = None
+
+
 class Repaired(Answer):
     """How many messages changed. While `more` is true, call again."""
 
     count: int
     more: bool
     unblocked_groups: _UnblockedGroups | None = None
+    cancel_requested: Annotated[int, doc("How many of `count` are still leased, and were asked to stop.")] | None = None

@@ -6,15 +6,14 @@ from typing import TypeAlias
 from msgspec import UNSET, Struct
 
 from . import raw_json, times
-from .delivery import ACTION_BODIES, SettleItem
+from .delivery import ACTION_BODIES, Extended, SettleItem
 from .envelope import PreparedMessage
 from .errors import LeasebusError, invalid
-from .limits import MAX_REASON_BYTES, Limits
+from .limits import MAX_PROGRESS_BYTES, MAX_REASON_BYTES, Limits
 from .signing import Lease
 from .states import Action
 
-# None, or the new end of an extended lease, or the refusal.
-Outcome: TypeAlias = int | LeasebusError | None
+Outcome: TypeAlias = Extended | LeasebusError | None
 
 
 class Settlement(Struct, gc=False):
@@ -25,6 +24,7 @@ class Settlement(Struct, gc=False):
     delay: int | None = None
     extension: int | None = None
     send: Sequence[PreparedMessage] = ()
+    progress: bytes | None = None
 
 
 def settlement(item: SettleItem, lease: Lease, limits: Limits, path: str = "") -> Settlement:
@@ -47,6 +47,11 @@ def settlement(item: SettleItem, lease: Lease, limits: Limits, path: str = "") -
     if item.lease_seconds is not None:
         _expect(item, "lease_seconds", path)
         checked.extension = times.from_seconds(item.lease_seconds)
+    if item.progress is not UNSET:
+        progress = raw_json.checked(item.progress, MAX_PROGRESS_BYTES, limits.depth, path, "progress")
+        if progress != b"null":
+            _expect(item, "progress", path)
+            checked.progress = progress
     return checked
 
 

@@ -12,7 +12,7 @@ from leasebus.store import lanes
 from leasebus.store.database import Database
 from leasebus.store.operations import reading, repairing, state_rows
 from leasebus.store.operations.reading import Entry, Position, Selection
-from leasebus.store.operations.repairing import Repair
+from leasebus.store.operations.repairing import Effect, Repair
 from leasebus.store.statements import clock
 
 from .background import Background
@@ -61,7 +61,9 @@ class Repairs:
         selection = await self._inspection.select(queue, selector)
         if selection.state and selection.state not in kind.states:
             return Repaired(0, False)
-        return await self._apply(kind, queue, selection._replace(unerased=kind is Repair.ERASE))
+        # What is done must leave the selection, or a caller who repeats while `more` would never finish.
+        selection = selection._replace(unerased=kind is Repair.ERASE, uncancelled=kind is Repair.CANCEL_LEASED_TOO)
+        return await self._apply(kind, queue, selection)
 
     async def delete(self, queue: str, *, force: bool) -> Repaired:
         record = await self._inspection.record(queue)
@@ -109,13 +111,18 @@ class Repairs:
         self._bookmarks = {key: bookmark for key, bookmark in self._bookmarks.items() if bookmark[1] > began}
         after, _ = self._bookmarks.pop((kind, selection), (None, 0))
         entries, rest = await self._select(selection, after, began + _SELECT_UNTIL)
-        count, groups, left = await self._change(kind, queue, selection, entries, began + _CHANGE_UNTIL)
+        effects, left = await self._change(kind, queue, selection, entries, began + _CHANGE_UNTIL)
         if left:
             lane, at, id, *_ = min(left)
             rest = Position(lane, at, id - 1)
         if rest and (bookmark := await self._bookmark(selection, rest) if entries else rest):
             self._bookmarks[kind, selection] = bookmark, time.monotonic() + _RESUME_SECONDS
-        return Repaired(count, rest is not None, groups or None)
+        return Repaired(
+            sum(effect.changed for effect in effects),
+            rest is not None,
+            sorted(group for effect in effects for group in effect.unblocked_groups) or None,
+            sum(effect.cancel_requested for effect in effects) or None,
+        )
 
     async def _bookmark(self, selection: Selection, rest: Position) -> Position | None:
         """Erased tombstones stay where they are, and new ones come only near the end.
@@ -139,23 +146,22 @@ class Repairs:
 
     async def _change(
         self, kind: Repair, queue: str, selection: Selection, entries: list[Entry], deadline: float
-    ) -> tuple[int, list[str], list[Entry]]:
-        """How many changed, the groups that moved on, and the entries for which there was no time."""
+    ) -> tuple[list[Effect], list[Entry]]:
+        """What each transaction did, and the entries for which there was no time."""
         if kind is not Repair.REDRIVE:  # groups newest first, or taking a head would free a member that is next to go
             entries = sorted(entries, key=lambda entry: -entry.id if entry.group_key else 0)
         # Only these two touch the bodies, so only their chunks need to be small in bytes.
         sized = ((entry, entry.size if kind.removes or kind is Repair.ERASE else 0) for entry in entries)
-        count = done = 0
-        groups: list[str] = []
+        done = 0
+        effects: list[Effect] = []
         for chunk in state_rows.chunks(sized):
             if done and time.monotonic() > deadline:
                 break
             if kind is Repair.REMOVE and await self._delete_has_ended(queue):
-                return count, [], []
-            changed, moved_on = await self._writer.write(repairing.repair, kind, queue, chunk, selection.state)
-            count, done = count + changed, done + len(chunk)
-            groups += moved_on
-        return count, sorted(groups), entries[done:]
+                return effects, []
+            effects.append(await self._writer.write(repairing.repair, kind, queue, chunk, selection.state))
+            done += len(chunk)
+        return effects, entries[done:]
 
     async def _delete_has_ended(self, queue: str) -> bool:
         """The queue has been resumed, or another instance has finished the delete."""

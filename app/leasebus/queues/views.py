@@ -41,8 +41,8 @@ def delivery(leased: Leased, queue: str, receipts: Signer) -> Delivery:
 
 
 def message(stored: Stored, queue: str, settings: QueueSettings) -> Message:
-    now, row, content, result, notes, holds_group = stored
-    notes = [note for note in notes if row.errors - KEPT_ERRORS < note.number <= row.errors]
+    now, row, content, result, progress = stored.now, stored.state, stored.content, stored.result, stored.progress
+    notes = [note for note in stored.errors if row.errors - KEPT_ERRORS < note.number <= row.errors]
     if row.overdue(now) and (lapse := row.die(settings)):
         notes.append(lapse)
     errors = [_attempt_error(note) for note in sorted(notes, key=lambda note: note.number)[-KEPT_ERRORS:]]
@@ -65,7 +65,7 @@ def message(stored: Stored, queue: str, settings: QueueSettings) -> Message:
         metadata=Raw(content["metadata"]),
         priority=row.priority,
         group=content["group_name"] and content["group_name"].decode(),
-        holds_group=holds_group or None,
+        holds_group=stored.holds_group or None,
         tenant=content["tenant"] and content["tenant"].decode(),
         superseded_by=row.superseded_by.decode() if row.superseded_by else None,
         ttl_seconds=row.ttl and row.ttl / SECOND,
@@ -76,6 +76,9 @@ def message(stored: Stored, queue: str, settings: QueueSettings) -> Message:
         expires_at=to_datetime(row.expires_at) if row.expires_at else None,
         lease_expires_at=at if state is State.LEASED else None,
         worker=row.worker.decode() if row.worker and state is State.LEASED else None,
+        cancel_requested=bool(row.cancel_requested) or None,
+        progress=Raw(progress.body) if progress else UNSET,
+        progress_at=to_datetime(progress.at) if progress else None,
         finished_at=at if row.finished else None,
         result=UNSET if result is None else Raw(result),
         error=failure,
@@ -87,4 +90,6 @@ def message(stored: Stored, queue: str, settings: QueueSettings) -> Message:
 def _attempt_error(note: Note) -> AttemptError:
     cause = AttemptCause(str(note.cause))
     reason = _LAPSED if cause is AttemptCause.LEASE_LAPSED else note.body.decode()
-    return AttemptError(note.attempt, to_datetime(note.at), cause, reason)
+    return AttemptError(
+        note.attempt, to_datetime(note.at), cause, reason, note.worker.decode() if note.worker else None
+    )

@@ -12,7 +12,7 @@ from leasebus.model.times import SECOND
 from . import lanes
 
 KEPT_ERRORS = 5
-RESULT_SLOT = 0
+RESULT_SLOT, PROGRESS_SLOT = 0, -1  # those of errors are above zero
 TRANSIENT_RETENTION = 600 * SECOND
 
 # One more than is shown: a late settlement takes back the lapse that was noted for it.
@@ -29,14 +29,22 @@ class Note(Struct, gc=False):
     at: int
     cause: str | None
     body: bytes
+    worker: bytes | None = None
 
     @classmethod
     def result(cls, message_id: int, result: bytes) -> "Note":
         return cls(message_id, RESULT_SLOT, 0, 0, 0, None, result)
 
     @classmethod
-    def error(cls, message_id: int, number: int, attempt: int, at: int, cause: AttemptCause, reason: bytes) -> "Note":
-        return cls(message_id, 1 + number % _ERROR_SLOTS, number, attempt, at, cause, reason)
+    def other(cls, message_id: int, slot: int, at: int, body: bytes) -> "Note":
+        """Its number is below that of any error that is shown, so an older release does not take it for one."""
+        return cls(message_id, slot, -KEPT_ERRORS, 0, at, None, body)
+
+    @classmethod
+    def error(
+        cls, id: int, number: int, attempt: int, at: int, cause: AttemptCause, reason: bytes, worker: bytes | None
+    ) -> "Note":
+        return cls(id, 1 + number % _ERROR_SLOTS, number, attempt, at, cause, reason, worker)
 
 
 class StateRow(Struct, gc=False):
@@ -65,6 +73,7 @@ class StateRow(Struct, gc=False):
     tenant_key: bytes | None = None
     turn_at: int | None = None
     superseded_by: bytes | None = None
+    cancel_requested: bool | None = None
 
     @classmethod
     def new(cls, message: PreparedMessage, queue_id: int, due: int) -> "StateRow":
@@ -106,11 +115,13 @@ class StateRow(Struct, gc=False):
         return self.lease is None and not self.finished
 
     def overdue(self, now: int) -> bool:
-        """It has failed by the clock, and maintenance has yet to record that."""
+        """The clock has ended it, and maintenance has yet to record that."""
         return self.dies_at is not None and self.dies_at <= now and not self.finished
 
     def state(self, now: int) -> State:
-        return State.FAILED if self.overdue(now) else lanes.state(self.lane, self.at, now)
+        if self.overdue(now):
+            return State.CANCELLED if self.cancel_requested else State.FAILED
+        return lanes.state(self.lane, self.at, now)
 
     def out_of_attempts(self, settings: QueueSettings) -> bool:
         return self.attempt >= (self.max_attempts or settings.max_attempts)
@@ -130,7 +141,8 @@ class StateRow(Struct, gc=False):
     def lease_until(self, end: int, settings: QueueSettings) -> None:
         # A TTL never cuts a lease short.
         dies_at = None if self.expires_at is None else max(self.expires_at, end)
-        self._move(lanes.leased(self.priority), end, end if self.out_of_attempts(settings) else dies_at)
+        last = self.cancel_requested or self.out_of_attempts(settings)
+        self._move(lanes.leased(self.priority), end, end if last else dies_at)
 
     def finish(self, place: int, now: int, cause: Cause | None = None) -> None:
         self._move(place, now, now + TRANSIENT_RETENTION if self.transient else None)
@@ -143,6 +155,12 @@ class StateRow(Struct, gc=False):
         self.finish(lanes.CANCELLED, now)
         self.token = None
 
+    def request_cancel(self) -> None:
+        """Make its live lease the last. Not even a repeat of the claim delivers it again."""
+        self.cancel_requested = True
+        self.dies_at = self.at
+        self.claim_key = None
+
     def redrive(self, now: int) -> None:
         """A grouped message comes back blocked, until it is found to be its group's head."""
         self.expires_at = None if self.ttl is None else now + self.ttl
@@ -153,11 +171,14 @@ class StateRow(Struct, gc=False):
         self.token = None
 
     def die(self, settings: QueueSettings) -> Note | None:
-        """Fail an overdue message as of the moment it died, and note the lease that lapsed, if one did.
+        """End an overdue message as of the moment it died, and note the lease that lapsed, if one did.
 
         One that was thought to be on its last attempt is spared if the queue has since been given more.
         """
         assert self.dies_at is not None
+        if self.cancel_requested:
+            self.cancel(self.dies_at)
+            return self.note(self.at, AttemptCause.LEASE_LAPSED)
         leased = self.place in lanes.LEASED
         exhausted = leased and self.out_of_attempts(settings)
         if not exhausted and (self.expires_at is None or self.expires_at > self.dies_at):
@@ -169,7 +190,7 @@ class StateRow(Struct, gc=False):
 
     def note(self, at: int, cause: AttemptCause, reason: bytes = b"") -> Note:
         self.errors += 1
-        return Note.error(self.id, self.errors, self.attempt, at, cause, reason)
+        return Note.error(self.id, self.errors, self.attempt, at, cause, reason, self.worker)
 
     def _move(self, place: int, at: int, dies_at: int | None) -> None:
         self.lane += place - self.place

@@ -37,7 +37,7 @@ def where_set(name: str, column: str, *more: str, unless_null: str = "") -> Inde
 
 metadata = MetaData()
 
-# What a producer sent. Written once, and changed only by an erase.
+# What a producer sent. Written once, and changed only by an amend or an erase.
 messages = Table(
     "leasebus_messages",
     metadata,
@@ -85,6 +85,7 @@ states = Table(
     Column("tenant_key", key(16)),
     Column("turn_at", BigInteger),  # `at` again, only while it waits for its tenant's turn
     Column("superseded_by", key(128)),
+    Column("cancel_requested", Boolean),  # it was cancelled while leased, and that lease is its last
     by_lane := Index("leasebus_states_by_lane", "lane", "at", "id"),
     by_death := where_set("leasebus_states_by_death", "dies_at"),
     by_claim := where_set("leasebus_states_by_claim", "claim_key"),
@@ -129,7 +130,7 @@ debounces = Table(
     debounces_by_time := Index("leasebus_debounces_by_time", "check_at"),
 )
 
-# A message's result, and a ring of its latest errors.
+# A message's result, its progress, its original once it has been amended, and a ring of its latest errors.
 notes = Table(
     "leasebus_notes",
     metadata,
@@ -140,6 +141,7 @@ notes = Table(
     Column("at", BigInteger, nullable=False),
     Column("cause", String(24)),
     Column("body", BLOB, nullable=False),
+    Column("worker", key(128)),
 )
 
 # Ids that went over the bus, with the queues that the routes chose at the time.
@@ -153,12 +155,34 @@ dispatches = Table(
     dispatches_by_time := Index("leasebus_dispatches_by_time", "sent_at"),
 )
 
-# The latest tick for which each schedule has sent its message.
+# How far each schedule has come.
 ticks = Table(
     "leasebus_ticks",
     metadata,
     Column("schedule", key(300), primary_key=True),
-    Column("at", BigInteger, nullable=False),
+    Column("at", BigInteger, nullable=False),  # the latest tick that was sent or skipped
+    Column("skipped_at", BigInteger),
+    Column("last_run", BLOB),
+)
+
+# When each named worker was last heard from, on each queue. By name, because the queue need not exist.
+workers = Table(
+    "leasebus_workers",
+    metadata,
+    Column("queue", key(64), primary_key=True),
+    Column("worker", key(128), primary_key=True),
+    Column("seen_at", BigInteger, nullable=False),
+    Column("kept_until", BigInteger, nullable=False),  # at least until its leases end
+    workers_by_time := Index("leasebus_workers_by_time", "kept_until"),
+)
+
+# What happened in each queue, a row for each hour in which anything did.
+history = Table(
+    "leasebus_history",
+    metadata,
+    Column("hour", Integer, primary_key=True, autoincrement=False),
+    Column("queue_id", BigInteger, primary_key=True, autoincrement=False),
+    Column("body", BLOB, nullable=False),
 )
 
 # Rows that exist to be locked, each for all the groups or claim ids that hash to it.

@@ -28,7 +28,6 @@ from leasebus.model.errors import (
 from leasebus.model.fields import check_queue_name
 from leasebus.model.settlement import Outcome, Settlement, settlement
 from leasebus.model.states import Action
-from leasebus.model.times import to_datetime
 
 from ..access import Need
 from ..call import Call
@@ -58,7 +57,7 @@ async def _check(call: Call, item: SettleItem, path: str = "") -> Settlement:
     return checked
 
 
-async def _settle(call: Call, item: SettleItem) -> int | None:
+async def _settle(call: Call, item: SettleItem) -> Extended | None:
     (outcome,) = await call.services.queues.settlements.settle([await _check(call, item)])
     if isinstance(outcome, LeasebusError):
         raise outcome
@@ -102,13 +101,15 @@ async def release(call: Call, receipt: Receipt, body: ReleaseRequest) -> None:
 
 @route("POST /receipts/{receipt}/extend", Need.CLAIM, *_REFUSALS)
 async def extend(call: Call, receipt: Receipt, body: ExtendRequest) -> Extended:
-    """Move the end of a lease.
+    """Move the end of a lease, and report progress.
 
-    It settles nothing, and may be repeated.
+    It settles nothing, and may be repeated. If the answer has `cancel_requested`, stop the work and release the
+    message, which cancels it.
     """
-    end = await _settle(call, SettleItem(receipt=receipt, action=Action.EXTEND, lease_seconds=body.lease_seconds))
-    assert end is not None
-    return Extended(to_datetime(end))
+    item = SettleItem(receipt=receipt, action=Action.EXTEND, lease_seconds=body.lease_seconds, progress=body.progress)
+    extended = await _settle(call, item)
+    assert extended is not None
+    return extended
 
 
 @route("POST /receipts/batch", Need.CLAIM, decode=with_items(SettleBatch, "items"))
@@ -152,4 +153,4 @@ def _result(outcome: Outcome) -> SettledItem:
         return _SETTLED
     if isinstance(outcome, LeasebusError):
         return SettledItem(outcome.status, outcome.code, outcome.detail, outcome.field)
-    return SettledItem(200, lease_expires_at=to_datetime(outcome))
+    return SettledItem(200, lease_expires_at=outcome.lease_expires_at, cancel_requested=outcome.cancel_requested)

@@ -2,7 +2,7 @@
 
 from leasebus.model.errors import NotFound
 from leasebus.model.fields import QueueName
-from leasebus.model.message import Repaired, Selector
+from leasebus.model.message import CancelRequest, Repaired, Selector
 from leasebus.queues import Repair
 
 from ..access import Need
@@ -22,17 +22,20 @@ async def redrive(call: Call, queue: QueueName, body: Selector) -> Repaired:
 
 
 @route("POST /queues/{queue}/cancel", Need.MANAGE, NotFound)
-async def cancel(call: Call, queue: QueueName, body: Selector) -> Repaired:
-    """Cancel messages that are neither leased nor completed.
+async def cancel(call: Call, queue: QueueName, body: CancelRequest) -> Repaired:
+    """Cancel messages that have not completed.
 
-    They stay as tombstones. A group whose head is cancelled moves on, and is named in the answer.
+    They stay as tombstones. A group whose head is cancelled moves on, and is named in the answer. Leased messages are
+    left alone, unless `leased` asks them to stop. Each then keeps its lease, group and limit until its worker answers
+    or the lease lapses. An ack still completes it; anything else cancels it.
     """
-    return await call.services.queues.repairs.repair(Repair.CANCEL, queue, body)
+    kind = Repair.CANCEL_LEASED_TOO if body.leased else Repair.CANCEL
+    return await call.services.queues.repairs.repair(kind, queue, body)
 
 
 @route("POST /queues/{queue}/erase", Need.MANAGE, NotFound)
 async def erase(call: Call, queue: QueueName, body: Selector) -> Repaired:
-    """Remove payloads, metadata, results and reasons for good.
+    """Remove payloads, metadata, progress, results and reasons for good.
 
     What is not completed is cancelled, so a group can move on as after a cancel. The ids stay,
     and any repeat of one is a duplicate.

@@ -7,7 +7,16 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from leasebus.model.delivery import Claimed, ClaimRequest, Delivery, FollowUp, SettledBatch, SettledItem, SettleItem
+from leasebus.model.delivery import (
+    Claimed,
+    ClaimRequest,
+    Delivery,
+    Extended,
+    FollowUp,
+    SettledBatch,
+    SettledItem,
+    SettleItem,
+)
 from leasebus.model.envelope import Envelope, EnvelopeBatch, Sent, SentBatch, SentItem
 from leasebus.model.errors import LeasebusError
 from leasebus.model.fields import check_queue_name
@@ -142,9 +151,13 @@ class MessageCalls(Connected):
 
     async def extend(self, receipt: str, *, lease_seconds: float | None = None) -> datetime:
         """End the lease that long from now (by default, as claimed), and return when that is."""
-        settled = await self._settle(SettleItem(receipt=receipt, action=Action.EXTEND, lease_seconds=lease_seconds))
-        assert settled.lease_expires_at
-        return settled.lease_expires_at
+        return (await self._extend(receipt, None, lease_seconds)).lease_expires_at
+
+    async def report_progress(
+        self, receipt: str, progress: Any = None, *, lease_seconds: float | None = None
+    ) -> Extended:
+        """`extend`, with any JSON up to 4 KiB for the message to show. The answer says whether to stop the work."""
+        return await self._extend(receipt, progress, lease_seconds)
 
     def settle(self, item: SettleItem) -> Awaitable[SettledItem]:
         """Any of the actions above. A refusal of the item is in the answer's `code`, and is not raised.
@@ -152,6 +165,13 @@ class MessageCalls(Connected):
         In async code this returns a future, so the item goes out whether or not it is awaited.
         """
         return self._session.share(_post_settlements, "/receipts/batch", encode(item), current_traceparent())
+
+    async def _extend(self, receipt: str, progress: Any, lease_seconds: float | None) -> Extended:
+        settled = await self._settle(
+            SettleItem(receipt=receipt, action=Action.EXTEND, lease_seconds=lease_seconds, progress=to_json(progress))
+        )
+        assert settled.lease_expires_at
+        return Extended(settled.lease_expires_at, settled.cancel_requested)
 
     async def _settle(self, item: SettleItem) -> SettledItem:
         settled = await self.settle(item)

@@ -6,7 +6,7 @@ from typing import TypedDict, Unpack
 import msgspec
 
 from leasebus.model.diagnosis import FailureSummary, Sighting, SightingList
-from leasebus.model.message import Message, MessagePage, Repaired, Selector
+from leasebus.model.message import CancelRequest, Message, MessagePage, Repaired, Selector
 from leasebus.model.queue import Queue, QueueChanges, QueueLimits, QueuePage, TenantList, TenantLoad
 from leasebus.model.states import Cause, State
 
@@ -97,10 +97,14 @@ class QueueCalls(Connected):
         """Make failed messages due now, with fresh attempts. Call again while `more`."""
         return await self._session.call(Repaired, "POST", f"{queue_path(queue)}/redrive", Selector(**selection))
 
-    async def cancel(self, queue: str, **selection: Unpack[Selection]) -> Repaired:
-        """Cancel messages that are neither leased nor completed. Call again while `more`."""
-        return await self._session.call(Repaired, "POST", f"{queue_path(queue)}/cancel", Selector(**selection))
+    async def cancel(self, queue: str, *, leased: bool = False, **selection: Unpack[Selection]) -> Repaired:
+        """Cancel messages that have not completed. Call again while `more`.
+
+        Leased ones are left alone, unless `leased` asks them to stop. An ack then still completes one.
+        """
+        body = CancelRequest(**selection, leased=leased or None)
+        return await self._session.call(Repaired, "POST", f"{queue_path(queue)}/cancel", body)
 
     async def erase(self, queue: str, **selection: Unpack[Selection]) -> Repaired:
-        """Remove payloads, metadata, results and reasons for good. Call again while `more`."""
+        """Remove payloads, metadata, progress, results and reasons for good. Call again while `more`."""
         return await self._session.call(Repaired, "POST", f"{queue_path(queue)}/erase", Selector(**selection))

@@ -196,7 +196,7 @@ class Leased(Struct, gc=False):
 
     def lapse(self) -> Note:
         assert self.lapsed_at is not None
-        return Note.error(self.id, self.errors, self.attempt - 1, self.lapsed_at, AttemptCause.LEASE_LAPSED, b"")
+        return Note.error(self.id, self.errors, self.attempt - 1, self.lapsed_at, AttemptCause.LEASE_LAPSED, b"", None)
 
 
 def claim(tx: Transaction, claims: Sequence[QueueClaim], max_bytes: int) -> Operation[list[list[Leased]]]:

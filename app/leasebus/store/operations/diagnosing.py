@@ -66,7 +66,7 @@ _COUNTS = Query(
 _ONE_MORE = Query(_latest(states.c.id).limit(1).offset(param("count")))
 _REASONS = Each(
     select(notes.c.message_id, func.substr(notes.c.body, 1, REASON_BYTES))
-    .where(notes.c.message_id == param("id"), notes.c.slot != RESULT_SLOT)
+    .where(notes.c.message_id == param("id"), notes.c.slot > RESULT_SLOT)
     .order_by(notes.c.number.desc())
     .limit(1),
     id=BigInteger(),

@@ -41,7 +41,7 @@ def store(tx: Transaction, imported: Sequence[ImportedMessage]) -> Operation[lis
     for (id,), row, (message, sent_at, outcome, _) in zip(ids, rows, new, strict=True):
         contents[row.queue_id, message.operation_id] = message_row(id, row.queue_id, sent_at, message)
         if outcome is State.FAILED:
-            notes.append(Note.error(id, row.errors, row.attempt, row.at, AttemptCause.REJECTED, _REASON))
+            notes.append(Note.error(id, row.errors, row.attempt, row.at, AttemptCause.REJECTED, _REASON, None))
         elif outcome is None:
             tx.changes.falls_due(row.lane, row.at)
     # In the order of the key, as a send inserts them, so that the two cannot deadlock.

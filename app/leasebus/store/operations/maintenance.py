@@ -58,7 +58,7 @@ def any_dead() -> Operation[bool]:
 
 
 def reap(tx: Transaction) -> Operation[bool]:
-    """Fail messages that are out of time or attempts, and remove transient ones that have finished."""
+    """End messages that are out of time or attempts, and remove transient ones that have finished."""
     rows = state_rows.track(tx, (yield _DEAD()))
     removable = next(state_rows.chunks((row.id, row.size) for row in rows if row.finished), [])
     dying = [row for row in rows if not row.finished]

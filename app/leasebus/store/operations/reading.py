@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from hashlib import sha256
+from itertools import starmap
 from typing import Any, NamedTuple
 
 from sqlalchemy import BigInteger, ColumnElement, LargeBinary, Select, func, select, tuple_
@@ -12,7 +13,7 @@ from leasebus.model.states import FINISHED, Cause, State
 from leasebus.model.times import FOREVER
 
 from .. import lanes
-from ..rows import RESULT_SLOT, Note, StateRow
+from ..rows import PROGRESS_SLOT, RESULT_SLOT, Note, StateRow
 from ..statements import NOW, WITH_CONTENT, Each, Operation, Query, Row, clock, in_places, one_of, param, select_by
 from ..tables import by_group, by_lane, dispatches, messages, notes, states
 from .sending import ID_OF_OPERATION
@@ -21,17 +22,20 @@ _CONTENT_NAMES = messages.c.keys()
 _RANKS = {place: rank for rank, place in enumerate(lanes.ALL)}
 _ORDER = states.c.lane, states.c.at, states.c.id
 _RESULT = select(notes.c.body).where(notes.c.message_id == states.c.id, notes.c.slot == RESULT_SLOT).scalar_subquery()
+_HAS_NOTES = (
+    select(func.count()).where(notes.c.message_id == states.c.id, notes.c.slot != RESULT_SLOT).scalar_subquery()
+)
 
 
 def _whole(id: ColumnElement[Any]) -> Select[*tuple[Any, ...]]:
-    return select(NOW, _RESULT, states, messages).select_from(WITH_CONTENT).where(states.c.id == id)
+    return select(NOW, _RESULT, _HAS_NOTES, states, messages).select_from(WITH_CONTENT).where(states.c.id == id)
 
 
 _BY_OPERATION = Query(_whole(ID_OF_OPERATION))
 _DISPATCHED_AT = select(dispatches.c.sent_at).where(dispatches.c.operation_id == param("operation_id"))
 _BY_DISPATCH = Query(_whole(ID_OF_OPERATION).where(messages.c.sent_at <= _DISPATCHED_AT.scalar_subquery()))
 _BY_IDS = Each(_whole(param("id")), id=BigInteger())
-_ERRORS = Query(select(notes).where(one_of(notes.c.message_id, "ids"), notes.c.slot != RESULT_SLOT))
+_NOTES = Query(select(notes).where(one_of(notes.c.message_id, "ids"), notes.c.slot != RESULT_SLOT))
 _NOTE_SIZES = Query(select(notes.c.message_id, func.length(notes.c.body)).where(one_of(notes.c.message_id, "ids")))
 # `size` is in no index, which keeps PostgreSQL from answering by a scan of the one on lanes.
 _UNFINISHED = Query(select(states.c.id, states.c.lane, states.c.size).where(one_of(states.c.id, "ids")))
@@ -48,7 +52,7 @@ _FIRST_MEMBERS = Each(
     group_key=LargeBinary(),
 )
 
-_ENTRY = states.c["lane", "at", "id", "size", "cause", "group_key"]
+_ENTRY = states.c["lane", "at", "id", "size", "cause", "group_key", "cancel_requested"]
 _ENTRIES_BY_OPERATION = Each(
     select(*_ENTRY).where(states.c.id == ID_OF_OPERATION), queue_id=BigInteger(), operation_id=LargeBinary()
 )
@@ -85,8 +89,17 @@ class Stored(NamedTuple):
     state: StateRow
     content: dict[str, Any]  # by the columns of `messages`
     result: bytes | None
-    errors: list[Note]
+    notes: dict[int, Note]  # by slot, without the result
     holds_group: bool = False
+
+    @property
+    def errors(self) -> list[Note]:
+        return [note for slot, note in self.notes.items() if slot > RESULT_SLOT]
+
+    @property
+    def progress(self) -> Note | None:
+        note = self.notes.get(PROGRESS_SLOT)
+        return note if note and note.body else None  # an older release's erase empties it
 
 
 class Entry(NamedTuple):
@@ -98,6 +111,7 @@ class Entry(NamedTuple):
     size: int
     cause: str | None
     group_key: bytes | None
+    cancel_requested: bool | None
 
 
 class Position(NamedTuple):
@@ -120,12 +134,14 @@ class Selection(NamedTuple):
     tenant: bytes | None = None
     unerased: bool = False
     sent_until: int | None = None
+    uncancelled: bool = False  # leaves out those that have been asked to stop
 
     def admits(self, entry: Entry, now: int) -> bool:
         state = lanes.state(entry.lane, entry.at, now)
         return (
             self.state in (None, state)
             and self.cause in (None, entry.cause)
+            and not (self.uncancelled and entry.cancel_requested)
             and (self.finished_after is None or (state in FINISHED and entry.at > self.finished_after))
         )
 
@@ -191,12 +207,12 @@ def _one(rows: Sequence[Row]) -> Operation[Stored | None]:
 def _assemble(rows: Sequence[Row]) -> Operation[list[Stored]]:
     width = len(states.c)
     found = {
-        rest[0]: Stored(now, StateRow(*rest[:width]), dict(zip(_CONTENT_NAMES, rest[width:], strict=True)), result, [])
-        for now, result, *rest in rows
+        rest[0]: Stored(now, StateRow(*rest[:width]), dict(zip(_CONTENT_NAMES, rest[width:], strict=True)), result, {})
+        for now, result, _, *rest in rows
     }
-    if troubled := [id for id, stored in found.items() if stored.state.errors]:
-        for row in (yield _ERRORS(ids=troubled)):
-            found[row[0]].errors.append(Note(*row))
+    if noted := [id for _, _, has_notes, id, *_ in rows if has_notes]:
+        for note in starmap(Note, (yield _NOTES(ids=noted))):
+            found[note.message_id].notes[note.slot] = note
     if group_keys := {stored.state.group_key for stored in found.values() if stored.state.group_key}:
         for (head, _), *behind in (yield from first_members(group_keys)).values():
             if behind and head in found:

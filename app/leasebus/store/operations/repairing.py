@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from enum import Enum
+from typing import NamedTuple
 
 from sqlalchemy import delete, null, select, update
 
@@ -21,7 +22,7 @@ _ERASE_CONTENT = Query(
     .where(one_of(messages.c.id, "ids"))
     .values(payload=param("payload"), metadata=param("metadata"), is_binary=False, erased=True)
 )
-_ERASE_RESULTS = Query(delete(notes).where(one_of(notes.c.message_id, "ids"), notes.c.slot == RESULT_SLOT))
+_ERASE_ALL_BUT_ERRORS = Query(delete(notes).where(one_of(notes.c.message_id, "ids"), notes.c.slot <= RESULT_SLOT))
 _ERASE_REASONS = Query(update(notes).where(one_of(notes.c.message_id, "ids")).values(body=param("body")))
 _OPERATION_IDS = Query(select(messages.c.operation_id).where(one_of(messages.c.id, "ids")))
 _ERASE_IDENTITIES = Query(
@@ -34,6 +35,7 @@ class Repair(Enum):
 
     REDRIVE = "redrive", frozenset({State.FAILED})
     CANCEL = "cancel", frozenset(State) - {State.LEASED, State.COMPLETED, State.CANCELLED}
+    CANCEL_LEASED_TOO = "cancel", frozenset(State) - {State.COMPLETED, State.CANCELLED}
     ERASE = "erase", frozenset(State)
     REMOVE = "remove", frozenset(State)
     REMOVE_TOMBSTONES = "remove", FINISHED - {State.FAILED}
@@ -47,32 +49,44 @@ class Repair(Enum):
         return self in (Repair.REMOVE, Repair.REMOVE_TOMBSTONES)
 
 
+class Effect(NamedTuple):
+    changed: int
+    unblocked_groups: Sequence[str] = ()
+    cancel_requested: int = 0  # how many of those changed are still leased
+
+
 def repair(
     tx: Transaction, kind: Repair, queue: str, entries: Sequence[Entry], state: State | None
-) -> Operation[tuple[int, list[str]]]:
-    """Returns how many changed, and the groups that a cancel or an erase lets move on.
-
-    If they were selected by `state`, those that have since left it are spared.
-    """
+) -> Operation[Effect]:
+    """If they were selected by `state`, those that have since left it are spared."""
     yield from stripes.lock(tx, [stripe for hook in tx.hooks for stripe in hook.stripes_to_repair(tx, entries)])
     locked = yield from state_rows.lock(tx, [entry.id for entry in entries])
     now = tx.changes.now
     rows = [
         row
         for entry in entries
-        if (row := locked.get(entry.id)) and row.state(now) in kind.states and not (state and _moved_on(row, entry))
+        if (row := locked.get(entry.id))
+        and row.state(now) in kind.states
+        and not (state and _moved_on(kind, row, entry))
     ]
     if kind.removes:
         yield from state_rows.remove(tx, rows)
-        return len(rows), []
+        return Effect(len(rows))
+    leased = []
+    if kind is Repair.CANCEL_LEASED_TOO:
+        leased = [row for row in rows if row.state(now) is State.LEASED and not row.cancel_requested]
+        rows = [row for row in rows if row.state(now) is not State.LEASED]
+        for row in leased:
+            row.request_cancel()
     left_groups = set() if kind is Repair.REDRIVE else {row.group_key for row in rows if row.group_key}
     moving = [row for row in rows if row.place not in (lanes.COMPLETED, lanes.CANCELLED)]
     for row in moving:
         (StateRow.redrive if kind is Repair.REDRIVE else StateRow.cancel)(row, now)
-    yield from state_rows.save(tx, moving)
+    yield from state_rows.save(tx, moving + leased)
     if kind is Repair.ERASE and rows:
         yield from _erase(queue, [row.id for row in rows])
-    return len(rows), (yield from _moving_on(left_groups)) if left_groups else []
+    groups = (yield from _moving_on(left_groups)) if left_groups else []
+    return Effect(len(rows) + len(leased), groups, len(leased))
 
 
 def _moving_on(group_keys: set[bytes]) -> Operation[list[str]]:
@@ -82,7 +96,10 @@ def _moving_on(group_keys: set[bytes]) -> Operation[list[str]]:
     return (yield from reading.group_names(blocked)) if blocked else []
 
 
-def _moved_on(row: StateRow, entry: Entry) -> bool:
+def _moved_on(kind: Repair, row: StateRow, entry: Entry) -> bool:
+    # A claim, an extend or a retry must not let a message slip from a cancel that reaches it in any of these states.
+    if kind is Repair.CANCEL_LEASED_TOO and not row.finished and entry.lane % lanes.WIDTH != lanes.FAILED:
+        return False
     # Being unblocked does not count: cancelling a head is what unblocks the next.
     if entry.lane % lanes.WIDTH == lanes.BLOCKED and row.place in lanes.DELIVERABLE and row.token is None:
         return False
@@ -91,7 +108,7 @@ def _moved_on(row: StateRow, entry: Entry) -> bool:
 
 def _erase(queue: str, ids: list[int]) -> Operation[None]:
     yield _ERASE_CONTENT(ids=ids, payload=b"null", metadata=b"{}")
-    yield _ERASE_RESULTS(ids=ids)
+    yield _ERASE_ALL_BUT_ERRORS(ids=ids)
     yield _ERASE_REASONS(ids=ids, body=b"")
     # The bus keeps a digest of the payload, from which a short one could be guessed.
     named = yield _OPERATION_IDS(ids=ids)

@@ -4,13 +4,15 @@ from collections.abc import Mapping, Sequence
 
 from sqlalchemy import case, null, update
 
+from leasebus.model.delivery import Extended
 from leasebus.model.errors import AlreadySettled, LeasebusError, LeaseLost
 from leasebus.model.queue import QueueSettings
 from leasebus.model.settlement import Outcome, Settlement
 from leasebus.model.states import Action, AttemptCause, Cause
+from leasebus.model.times import to_datetime
 
 from .. import lanes
-from ..rows import TRANSIENT_RETENTION, Note, StateRow
+from ..rows import PROGRESS_SLOT, TRANSIENT_RETENTION, Note, StateRow
 from ..statements import NOW, Operation
 from ..tables import states
 from ..transaction import Transaction
@@ -21,7 +23,7 @@ _PLACE = states.c.lane.bitwise_and(lanes.WIDTH - 1)
 # A plain ack of live leases, for the dialects' shortcuts, which add the ids and tokens to match.
 COMPLETE = (
     update(states)
-    .where(states.c.settled_by.is_(None), len(lanes.CLAIMABLE) > _PLACE)
+    .where(states.c.settled_by.is_(None), states.c.cancel_requested.is_(None), len(lanes.CLAIMABLE) > _PLACE)
     .values(
         lane=states.c.lane - _PLACE + lanes.COMPLETED,
         at=NOW,
@@ -61,7 +63,7 @@ def settle(tx: Transaction, settlements: Sequence[Settlement]) -> Operation[list
     notes: list[Note] = []
     for settlement in settlements:
         try:
-            row = _leased_row(rows, settlement)
+            row = _leased_row(rows, settlement, tx.changes.now)
             if row.settled_by is None:
                 for hook in tx.hooks:
                     hook.check_settlement(tx, settlement, row)
@@ -71,7 +73,8 @@ def settle(tx: Transaction, settlements: Sequence[Settlement]) -> Operation[list
                     notes.append(note)
                 changed[row.id] = row
                 tx.changes.counts[row.queue_id, settlement.action] += 1
-            outcomes.append(row.at if settlement.action is Action.EXTEND else None)
+            extends = settlement.action is Action.EXTEND
+            outcomes.append(Extended(to_datetime(row.at), bool(row.cancel_requested) or None) if extends else None)
         except LeasebusError as refusal:
             outcomes.append(refusal)
 
@@ -96,10 +99,10 @@ def _stripes(tx: Transaction, settlements: Sequence[Settlement]) -> list[int]:
     return [stripe for hook in tx.hooks for stripe in hook.stripes_to_settle(tx, settlements)]
 
 
-def _leased_row(rows: Mapping[int, StateRow], settlement: Settlement) -> StateRow:
+def _leased_row(rows: Mapping[int, StateRow], settlement: Settlement, now: int) -> StateRow:
     row = rows.get(settlement.lease.message_id)
     # Match on the token as well as the id: once a lease lapses, another worker may own this row.
-    if row is None or row.token != settlement.lease.token:
+    if row is None or row.token != settlement.lease.token or (row.cancel_requested and row.overdue(now)):
         raise LeaseLost(
             "The message has been claimed again, redriven, cancelled or removed since this receipt was issued, "
             "and nothing was changed. Extend the lease while working, or claim with a longer one."
@@ -111,6 +114,13 @@ def _leased_row(rows: Mapping[int, StateRow], settlement: Settlement) -> StateRo
 
 def transition(row: StateRow, settlement: Settlement, settings: QueueSettings, now: int) -> Note | None:
     """Apply an action to the row whose unsettled lease it holds."""
+    note = _act(row, settlement, settings, now)
+    if row.cancel_requested and settlement.action not in (Action.ACK, Action.EXTEND):
+        row.finish(lanes.CANCELLED, now)  # it keeps its token, so that a repeat of the action succeeds
+    return note
+
+
+def _act(row: StateRow, settlement: Settlement, settings: QueueSettings, now: int) -> Note | None:
     if row.place == lanes.FAILED:
         row.errors -= 1  # it failed only because this lease lapsed, and now the worker has answered
     if settlement.action is not Action.EXTEND:
@@ -136,4 +146,6 @@ def transition(row: StateRow, settlement: Settlement, settings: QueueSettings, n
         case Action.EXTEND:
             assert row.lease is not None
             row.lease_until(now + (settlement.extension or row.lease), settings)
+            if settlement.progress is not None:
+                return Note.other(row.id, PROGRESS_SLOT, now, settlement.progress)
     return None

@@ -14,7 +14,7 @@ from ..transaction import Transaction
 from . import stripes
 from .sending import EnqueueBatch
 
-_LATEST = Query(select(ticks).where(one_of(ticks.c.schedule, "schedules")))
+_LATEST = Query(select(*ticks.c["schedule", "at"]).where(one_of(ticks.c.schedule, "schedules")))
 _LOCK = Query(select(ticks).where(one_of(ticks.c.schedule, "schedules")).order_by(ticks.c.schedule).with_for_update())
 _BEGIN = Insert(ticks)
 _ADVANCE = Upsert(ticks)
@@ -51,7 +51,7 @@ def send(tx: Transaction, due: Sequence[Tick]) -> Operation[list[LeasebusError |
             advanced[name] = at
         refusals.append(outcome if isinstance(outcome, LeasebusError) else None)
     for statement, exists in (_BEGIN, False), (_ADVANCE, True):
-        if rows := [(name, at) for name, at in sorted(advanced.items()) if (name in sent) is exists]:
+        if rows := [(name, at, None, None) for name, at in sorted(advanced.items()) if (name in sent) is exists]:
             yield statement(rows=rows)
     yield from batch.store()
     return refusals

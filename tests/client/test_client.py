@@ -151,7 +151,7 @@ async def test_tenants_limits_and_debounce(bus, client):
     assert (await client.put_queue("messages", limits=limits)).settings.limits == limits
     for tenant in "north", "north", "south":
         await bus.commands.dispatch(Adopt(), tenant=tenant)
-    assert [each.tenant for each in await client.list_tenants("messages", limit=1)] == ["north"]
+    assert [each.tenant for each in (await client.list_tenants("messages", limit=1)).tenants] == ["north"]
     assert sorted(each.tenant for each in await client.claim("messages", max_messages=9)) == ["north", "south"]
     assert len((await client.list_messages("messages", tenant="north")).messages) == 2
 

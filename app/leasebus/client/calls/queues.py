@@ -7,7 +7,7 @@ import msgspec
 
 from leasebus.model.diagnosis import FailureSummary, Sighting, SightingList
 from leasebus.model.message import CancelRequest, Message, MessagePage, Repaired, Selector
-from leasebus.model.queue import Queue, QueueChanges, QueueLimits, QueuePage, TenantList, TenantLoad
+from leasebus.model.queue import Queue, QueueChanges, QueueLimits, QueuePage, TenantList
 from leasebus.model.states import Cause, State
 
 from ..http import segment
@@ -70,10 +70,10 @@ class QueueCalls(Connected):
         """A queue's settings and counts."""
         return await self._session.call(Queue, "GET", queue_path(queue))
 
-    async def list_tenants(self, queue: str, *, limit: int | None = None) -> list[TenantLoad]:
+    async def list_tenants(self, queue: str, *, limit: int | None = None) -> TenantList:
         """A queue's busiest tenants, each with the limit that holds it back, if any."""
         path = f"{queue_path(queue)}/tenants"
-        return (await self._session.call(TenantList, "GET", path, query={"limit": limit})).tenants
+        return await self._session.call(TenantList, "GET", path, query={"limit": limit})
 
     async def put_queue(self, queue: str, **settings: Unpack[QueueOptions]) -> Queue:
         """Create a queue, or change the settings given."""

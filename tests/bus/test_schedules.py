@@ -3,24 +3,19 @@
 import asyncio
 from contextlib import AsyncExitStack
 from datetime import datetime
+from unittest.mock import ANY
 
 import pytest
 
-from leasebus.model.times import SECOND, from_datetime
 from tests.bus.api import type_path
 from tests.support.api import Queue, answer, client, ids, invalid, problem
-from tests.support.service import Clock, start
+from tests.support.service import Clock, set_clock, start
 from tests.support.waiting import soon, until
 
 HOUR = 3600
 HOURLY = {"cron": "0 * * * *", "queue": "orders", "message": {"name": "pets.feed"}}
 
 on_sqlite = pytest.mark.databases("sqlite")
-
-
-async def set_clock(moment, *services):
-    seconds = (from_datetime(datetime.fromisoformat(moment)) - await services[0].queues.now()) / SECOND
-    Clock(*services).advance(seconds)
 
 
 async def put(http, **changes):
@@ -53,6 +48,7 @@ async def test_a_schedule_sends_one_message_a_tick_until_it_is_deleted(http, que
         await advance(HOUR / 2)
     assert await hours_sent(queue) == ["09", "10"]
     now = created | {"last_tick_at": "2040-06-01T10:00:00Z", "next_tick_at": "2040-06-01T11:00:00Z"}
+    now["last_run"] = ANY
     assert answer(await http.get("/schedules/feed")) == now
     assert answer(await http.get("/schedules")) == {"schedules": [now]}
 

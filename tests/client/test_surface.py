@@ -26,7 +26,8 @@ def test_the_sdk_loads_no_server_code_and_the_pytest_plugin_nothing_at_all():
 
 def test_the_public_names():
     errors = """AlreadySettled Forbidden InvalidRequest KeyExists LeaseLost LeasebusError MalformedBody MessageFailed
-        InternalError NotFound OperationConflict QueueNotEmpty TooLarge Unauthorized Unavailable UnexpectedAnswer"""
+        InternalError NotFound OperationConflict QueueNotEmpty TooLarge Unauthorized Unavailable UnexpectedAnswer
+        WrongState"""
     plain = "AsyncClient Cause Client Debounce Delivery Envelope Kind State envelope from_json"
     typed = """Bus BusMiddleware Call CallNext Depends Dispatched Interrupted Metadata Reject Retry Returns Snooze
         Worker command event inbox query retry_on"""

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from leasebus.queues import repairs
+from tests.running.conftest import on_sqlite
 from tests.support.api import answer, ids, problem
 from tests.support.waiting import soon
 
@@ -19,7 +20,7 @@ async def test_only_a_cancel_with_leased_reaches_a_leased_message_and_extend_the
     assert await queue.repair("cancel", operation_ids=["running"]) == 0
     assert "cancel_requested" not in answer(await queue.act(delivery, "extend"))
 
-    assert await ask_to_stop(other[1], "running", "waiting") == {"count": 2, "more": False, "cancel_requested": 1}
+    assert await ask_to_stop(other, "running", "waiting") == {"count": 2, "more": False, "cancel_requested": 1}
 
     assert answer(await queue.act(delivery, "extend"))["cancel_requested"] is True
     claimed = answer(await queue.post("claim", settle=[{"receipt": delivery["receipt"], "action": "extend"}]))
@@ -75,28 +76,29 @@ async def test_a_repeat_of_its_claim_does_not_deliver_it_again(queue):
     assert ids(await queue.claim(2, claim_id="lost")) == sent[1:]
 
 
-@pytest.mark.parametrize("ending", ["release", "lapse"])
 @pytest.mark.parametrize(
     ("limits", "fields"),
     [({}, {"group": "g"}), ({"max_leased": 1}, {}), ({"per_tenant": {"max_leased": 1}}, {"tenant": "acme"})],
     ids=["group", "limit", "tenant"],
 )
-async def test_it_keeps_its_group_and_its_slot_until_it_has_stopped(queue, clock, park, limits, fields, ending):
+async def test_it_keeps_its_group_and_its_slot_until_it_has_stopped(queue, clock, park, limits, fields):
     await queue.configure(limits=limits)
-    first, second = await queue.fill(2, **fields)
+    first, second, third = await queue.fill(3, **fields)
     delivery = await queue.claim_one()
 
     assert "unblocked_groups" not in await ask_to_stop(queue, first)
-    waiting = await park(queue, 2)
-    if ending == "release":
-        await queue.release(delivery)
-    else:
-        clock.advance(301)
-
+    waiting = await park(queue, 3)
+    await queue.release(delivery)
     assert ids(await soon(waiting)) == [second]
-    assert await queue.state(first) == "cancelled"
+
+    await ask_to_stop(queue, second)
+    waiting = await park(queue, 3)
+    clock.advance(301)
+    assert ids(await soon(waiting)) == [third]
+    assert await queue.counts() == {"cancelled": 2, "leased": 1}
 
 
+@on_sqlite
 async def test_a_selection_by_state_ends_though_its_messages_stay_leased(queue, monkeypatch):
     monkeypatch.setattr(repairs, "_MAX_SELECTED", 4)
     monkeypatch.setattr(repairs, "SCAN_ROWS", 4)
@@ -117,7 +119,7 @@ async def test_none_slips_from_a_cancel_by_being_extended_or_handed_back(queue, 
             pass
         await queue.release(delivery)
 
-    cancel = other[1].repair("cancel", operation_ids=ids(deliveries), leased=True)
+    cancel = other.repair("cancel", operation_ids=ids(deliveries), leased=True)
     await soon(asyncio.gather(cancel, *map(work, deliveries[:30]), *map(queue.release, deliveries[30:])))
 
     assert await queue.counts() == {"cancelled": 60}

@@ -1,5 +1,6 @@
 """What a worker reports while it works."""
 
+from tests.running.conftest import on_sqlite
 from tests.support.api import answer, invalid, problem
 
 
@@ -33,6 +34,7 @@ async def test_progress_outlives_its_attempt_and_a_stale_worker_cannot_change_it
     assert "The disk is full." in failure.values()
 
 
+@on_sqlite
 async def test_progress_is_limited_and_belongs_to_extend(queue, http):
     delivery = await queue.deliver("export")
     await queue.extend(delivery, progress="x" * 4094)

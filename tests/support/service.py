@@ -5,10 +5,13 @@
 
 import asyncio
 import os
+from datetime import datetime
 
 import pytest
 import uvloop
 
+from leasebus.model.times import SECOND, from_datetime
+from leasebus.queues.history import Recorder
 from leasebus.queues.maintenance import Maintenance
 from leasebus.server import running
 from leasebus.settings import Settings
@@ -48,6 +51,11 @@ class Clock:
                 service.queues.invalidate()
 
 
+async def set_clock(moment, *services):
+    seconds = (from_datetime(datetime.fromisoformat(moment)) - await services[0].queues.now()) / SECOND
+    Clock(*services).advance(seconds)
+
+
 @pytest.fixture
 def settings(request):
     marker = request.node.get_closest_marker("settings")
@@ -81,7 +89,8 @@ def clock(service):
 def maintenance_only_when_asked(request, monkeypatch):
     """A pass skips the rows that another pass holds, so beside the background one it could return too soon."""
     if "maintenance" in request.fixturenames or request.node.get_closest_marker("manual_maintenance"):
-        monkeypatch.setattr(Maintenance, "start", lambda *_: None)
+        for work in Maintenance, Recorder:
+            monkeypatch.setattr(work, "start", lambda *_: None)
 
 
 @pytest.fixture

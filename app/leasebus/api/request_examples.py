@@ -17,10 +17,12 @@ REQUEST_EXAMPLES: dict[str, dict[str, Any]] = {
     "SettleBatch": {"items": [{"receipt": "the-receipt-of-a-delivery", "action": "ack"}]},
     "QueueChanges": {"lease_seconds": 60, "max_attempts": 5},
     "Selector": {"operation_ids": ["order-7-charge"]},
+    "AmendRequest": {"operation_id": "order-7-charge", "payload": {"order": 7, "amount": "19.09"}},
     "CancelRequest": {"operation_ids": ["order-7-charge"], "leased": True},
     "RouteRequest": {"match": {"kind": "command", "name": "shop.order.*"}, "queue": "orders"},
     "ExplainRequest": _MESSAGE,
     "MessageTypeRequest": {"kind": "command", "schema": {"type": "object", "required": ["order", "amount"]}},
     "ScheduleRequest": {"cron": "30 7 * * *", "timezone": "Europe/Berlin", "message": {"name": "shop.stock.count"}},
+    "RunRequest": {"operation_id": "count-stock-now"},
     "KeyRequest": {"name": "billing-worker", "grants": [{"actions": ["claim"], "queues": ["orders"]}]},
 }

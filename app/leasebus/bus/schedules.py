@@ -3,16 +3,27 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from uuid import uuid4
 
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from leasebus.model.envelope import Envelope, PreparedMessage
-from leasebus.model.errors import InvalidRequest, NotFound, OperationConflict, TooLarge, Unavailable, invalid
-from leasebus.model.fields import check_queue_name
-from leasebus.model.schedule import Schedule, ScheduleRequest
+from leasebus.model.dispatch import Dispatched
+from leasebus.model.envelope import Accepted, Envelope, PreparedMessage
+from leasebus.model.errors import (
+    InvalidRequest,
+    NotFound,
+    OperationConflict,
+    TooLarge,
+    Unavailable,
+    WrongState,
+    invalid,
+)
+from leasebus.model.fields import check_queue_name, encode_text
+from leasebus.model.limits import MAX_ID_BYTES
+from leasebus.model.schedule import LastRun, Overlap, Schedule, ScheduleRequest
 from leasebus.model.times import FOREVER, SECOND, to_datetime
-from leasebus.queues import Queues
+from leasebus.queues import Position, Queues
 
 from .cron import Cron, check_cron
 from .message_types import MessageTypes
@@ -25,7 +36,7 @@ _DOWNTIME = 5 * SECOND  # a longer gap between two passes
 
 class _Record(Struct, frozen=True):
     schedule: Schedule
-    since: int  # when it got its present times: no earlier tick is owed
+    since: int  # when it got its present times, or was resumed: no earlier tick is owed
 
     @property
     def cron(self) -> Cron:
@@ -49,6 +60,8 @@ class Schedules:
         # Of the ticks until the end of downtime, or until a schedule's last failure, only the latest is owed.
         self._up_since = 0
         self._failed_at: dict[str, int] = {}
+        # A tick that was refused, and why. Every instance tries each, so every instance knows.
+        self._refusals: dict[str, tuple[int, str]] = {}
         self._records.listeners.append(self._on_change)
         types.listeners.append(self._on_type_change)
 
@@ -62,27 +75,56 @@ class Schedules:
         if request.message.available_at is not None:
             raise invalid("message", "available_at", "is one moment, and a schedule has many. Use `delay_seconds`.")
         timezone = "UTC" if request.timezone is None else request.timezone
-        schedule = Schedule(name, request.cron, timezone, request.message, request.queue)
+        schedule = Schedule(
+            name, request.cron, timezone, request.message, request.queue, overlap=request.overlap or Overlap.ALLOW
+        )
         now = await self._queues.now()
         check_cron(schedule.cron, timezone, now)
-        self._queues.sends.weigh([await self._message(schedule, now)])  # refuses a fan-out that is over the limits
+        self._queues.sends.weigh(
+            [await self._message(schedule, _tick_id(name, now))]
+        )  # refuses a fan-out that is over the limits
 
         def edit(old: _Record | None, _: int) -> _Record:
-            # A deployment that declares its schedules again must not lose the tick that it missed.
-            if old and (old.schedule.cron, old.schedule.timezone) == (schedule.cron, timezone):
-                return _Record(schedule, old.since)
-            return _Record(schedule, now)
+            if old is None:
+                return _Record(schedule, now)
+            # A deployment that declares its schedules again must neither resume one nor lose the tick that it missed.
+            same_times = (old.schedule.cron, old.schedule.timezone) == (schedule.cron, timezone)
+            return _Record(replace(schedule, paused=old.schedule.paused), old.since if same_times else now)
 
         await self._records.change(name, edit)
         return await self.get(name)
 
     async def get(self, name: str) -> Schedule:
-        if name in self._records.items:
-            return (await self._views([name]))[0]
-        raise _missing(name)
+        return (await self._views([self._record(name)]))[0]
 
     async def all(self) -> list[Schedule]:
-        return await self._views(sorted(self._records.items))
+        return await self._views([record for _, record in sorted(self._records.items.items())])
+
+    async def set_paused(self, name: str, *, paused: bool) -> Schedule:
+        """The ticks that pass during a pause are not owed afterwards."""
+        self._record(name)
+        now = await self._queues.now()
+
+        def edit(old: _Record | None, _: int) -> _Record | None:
+            if old is None or old.schedule.paused == paused:
+                return old
+            return _Record(replace(old.schedule, paused=paused), now)
+
+        await self._records.change(name, edit)
+        return await self.get(name)
+
+    async def run(self, name: str, operation_id: str | None) -> Dispatched:
+        """Send the message now, even during a pause. The ticks are not affected."""
+        if operation_id is None:
+            operation_id = f"schedule:{name}:{uuid4()}"
+        encode_text(operation_id, MAX_ID_BYTES, "", "operation_id")
+        accepted = await self._send(self._record(name).schedule, None, operation_id)
+        if accepted is None:
+            raise WrongState(
+                f"The last run of the schedule {name!r} has not finished, and its `overlap` is `skip`. "
+                "Wait for that run, or cancel it."
+            )
+        return Dispatched(operation_id, accepted.duplicate, list(accepted.queues))
 
     async def delete(self, name: str) -> None:
         if not await self._records.remove(check_queue_name(name, field="schedule")):
@@ -106,25 +148,30 @@ class Schedules:
             self._passed_at = now
             records, sending = self._records.items, self._sending
             if due := [name for name in records if self._next_ticks.get(name, 0) <= now and name not in sending]:
-                sent = await self._queues.ticks.latest(due)
+                positions = await self._queues.ticks.positions(due)
                 if not self._queues.peers.current:
                     await self._queues.peers.renew()
                 for name in due:
                     if name in records:
-                        work = self._catch_up(records[name], sent.get(name, 0), now)
+                        work = self._catch_up(records[name], positions[name].reached, now)
                         sending[name] = self._queues.background.spawn(work)
 
-    async def _catch_up(self, record: _Record, sent: int, now: int) -> None:
+    async def _catch_up(self, record: _Record, reached: int, now: int) -> None:
         name, cron, next_ticks = record.schedule.name, record.cron, self._next_ticks
-        after, missed_until = max(record.since, sent), max(self._up_since, self._failed_at.get(name, 0))
-        tick = cron.latest_tick(after, min(missed_until, now)) or cron.next_tick(after)
+        after, missed_until = max(record.since, reached), max(self._up_since, self._failed_at.get(name, 0))
+        tick = (
+            FOREVER
+            if record.schedule.paused
+            else cron.latest_tick(after, min(missed_until, now)) or cron.next_tick(after)
+        )
         try:
             while tick <= now:
-                await self._queues.ticks.send(name, tick, await self._message(record.schedule, tick))
+                await self._send(record.schedule, tick, _tick_id(name, tick))
                 tick = cron.next_tick(tick)
             next_ticks[name] = tick
         except (InvalidRequest, TooLarge, OperationConflict) as refusal:
             log.error("The message of the schedule %r was refused, and is still owed: %r", name, refusal.detail)
+            self._refusals[name] = tick, refusal.detail
             next_ticks[name] = self._failed_at[name] = cron.next_tick(now)
         except Exception as error:
             if not isinstance(error, Unavailable):  # the store logs an outage
@@ -134,21 +181,48 @@ class Schedules:
             if self._sending.get(name) is asyncio.current_task():
                 del self._sending[name]
 
-    async def _message(self, schedule: Schedule, tick: int) -> PreparedMessage:
-        operation_id = f"schedule:{schedule.name}:{to_datetime(tick):%Y-%m-%dT%H:%M:%SZ}"
+    async def _send(self, schedule: Schedule, tick: int | None, operation_id: str) -> Accepted | None:
+        message = await self._message(schedule, operation_id)
+        return await self._queues.ticks.send(
+            schedule.name, tick, message, skips_overlap=schedule.overlap is Overlap.SKIP
+        )
+
+    async def _message(self, schedule: Schedule, operation_id: str) -> PreparedMessage:
         envelope = Envelope(operation_id=operation_id, **asdict(schedule.message))
         (message,) = await self._prepare([(envelope, schedule.queue, "message")])
         return message
 
-    async def _views(self, names: Sequence[str]) -> list[Schedule]:
-        records = [self._records.items[name] for name in names]
-        sent = await self._queues.ticks.latest(names)
-        return [_view(record, sent.get(record.schedule.name, 0)) for record in records]
+    def _record(self, name: str) -> _Record:
+        if name not in self._records.items:
+            raise _missing(name)
+        return self._records.items[name]
+
+    async def _views(self, records: Sequence[_Record]) -> list[Schedule]:
+        positions = await self._queues.ticks.positions([record.schedule.name for record in records])
+        runs = await self._queues.ticks.describe(each.last_run for each in positions.values() if each.last_run)
+        return [
+            self._view(record, position, runs[position.last_run] if position.last_run else None)
+            for record, position in zip(records, positions.values(), strict=True)
+        ]
+
+    def _view(self, record: _Record, position: Position, last_run: LastRun | None) -> Schedule:
+        schedule = record.schedule
+        coming = FOREVER if schedule.paused else record.cron.next_tick(max(record.since, position.reached))
+        refused_tick, error = self._refusals.get(schedule.name, (0, None))
+        return replace(
+            schedule,
+            last_tick_at=to_datetime(position.sent) if position.sent else None,
+            next_tick_at=None if coming == FOREVER else to_datetime(coming),
+            last_run=last_run,
+            last_skipped_at=to_datetime(position.skipped) if position.skipped else None,
+            error=error if refused_tick > position.reached else None,
+        )
 
     def _on_change(self, name: str, record: _Record | None) -> None:
         if task := self._sending.pop(name, None):
             task.cancel()  # which withdraws a tick of the old definition that is waiting for its commit
         self._next_ticks.pop(name, None)
+        self._refusals.pop(name, None)
         if record is None:
             self._failed_at.pop(name, None)
 
@@ -157,13 +231,8 @@ class Schedules:
         self._next_ticks = {}
 
 
-def _view(record: _Record, sent: int) -> Schedule:
-    coming = record.cron.next_tick(max(record.since, sent))
-    return replace(
-        record.schedule,
-        last_tick_at=to_datetime(sent) if sent else None,
-        next_tick_at=None if coming == FOREVER else to_datetime(coming),
-    )
+def _tick_id(name: str, tick: int) -> str:
+    return f"schedule:{name}:{to_datetime(tick):%Y-%m-%dT%H:%M:%SZ}"
 
 
 def _missing(name: str) -> NotFound:

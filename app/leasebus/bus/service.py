@@ -8,6 +8,7 @@ from msgspec.structs import asdict
 from leasebus.model.dispatch import QUERY_WAIT_SECONDS, Dispatched
 from leasebus.model.envelope import Envelope, Identity, PreparedMessage, prepare
 from leasebus.model.errors import invalid
+from leasebus.model.message import AmendRequest
 from leasebus.model.route import ExplainRequest, Explanation
 from leasebus.model.states import FINISHED, Cause
 from leasebus.model.times import from_seconds
@@ -99,6 +100,15 @@ class Bus:
                 if not timed_out:
                     sent.state, sent.result, sent.error = message.state, message.result, message.error
         return sent
+
+    async def amend(self, queue: str, request: AmendRequest) -> None:
+        async def checked(envelope: Envelope) -> PreparedMessage:
+            message = prepare(envelope, (queue,), self._queues.limits)
+            for refusal in (await self.types.refusals([message])).values():
+                raise refusal
+            return message
+
+        await self._queues.amendments.amend(queue, request, checked)
 
     async def explain(self, request: ExplainRequest) -> Explanation:
         request.operation_id = request.operation_id or "unsent"

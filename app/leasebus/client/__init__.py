@@ -16,6 +16,7 @@ from leasebus.model.errors import (
     TooLarge,
     Unauthorized,
     Unavailable,
+    WrongState,
 )
 from leasebus.model.keys import KeyExists
 from leasebus.model.states import Cause, Kind, State
@@ -73,6 +74,7 @@ __all__ = [
     "Unavailable",
     "UnexpectedAnswer",
     "Worker",
+    "WrongState",
     "command",
     "envelope",
     "event",

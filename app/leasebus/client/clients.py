@@ -48,6 +48,7 @@ class Client(Blocking[AsyncClient]):
     retry = blocking(AsyncClient.retry)
     release = blocking(AsyncClient.release)
     extend = blocking(AsyncClient.extend)
+    report_progress = blocking(AsyncClient.report_progress)
     settle = blocking(AsyncClient.settle)
 
     get_message = blocking(AsyncClient.get_message)
@@ -57,11 +58,15 @@ class Client(Blocking[AsyncClient]):
     list_queues = blocking(AsyncClient.list_queues)
     get_queue = blocking(AsyncClient.get_queue)
     list_tenants = blocking(AsyncClient.list_tenants)
+    get_history = blocking(AsyncClient.get_history)
+    list_histories = blocking(AsyncClient.list_histories)
+    list_workers = blocking(AsyncClient.list_workers)
     put_queue = blocking(AsyncClient.put_queue)
     pause = blocking(AsyncClient.pause)
     resume = blocking(AsyncClient.resume)
     delete_queue = blocking(AsyncClient.delete_queue)
     redrive = blocking(AsyncClient.redrive)
+    amend = blocking(AsyncClient.amend)
     cancel = blocking(AsyncClient.cancel)
     erase = blocking(AsyncClient.erase)
 
@@ -83,6 +88,9 @@ class Client(Blocking[AsyncClient]):
     put_schedule = blocking(AsyncClient.put_schedule)
     get_schedule = blocking(AsyncClient.get_schedule)
     list_schedules = blocking(AsyncClient.list_schedules)
+    pause_schedule = blocking(AsyncClient.pause_schedule)
+    resume_schedule = blocking(AsyncClient.resume_schedule)
+    run_schedule = blocking(AsyncClient.run_schedule)
     delete_schedule = blocking(AsyncClient.delete_schedule)
 
     ready = blocking(AsyncClient.ready)

@@ -159,6 +159,11 @@ def largest_size(limits: Limits) -> int:
     return _DELIVERY_OVERHEAD + text + limits.payload_bytes * 4 // 3 + limits.metadata_bytes
 
 
+def body_size(is_binary: bool, payload: bytes, metadata: bytes) -> int:
+    """Their part of a message's `size`."""
+    return len(payload) + len(metadata) + (len(payload) // 3 if is_binary else 0)
+
+
 def valid_traceparent(text: str) -> bytes | None:
     return text.encode() if _TRACEPARENT.fullmatch(text) else None
 
@@ -179,7 +184,6 @@ def prepare(
             raise invalid(path, "payload_base64", "cannot be given with `payload`. Send one of them.")
         payload = envelope.payload_base64
         raw_json.check_size(payload, limits.payload_bytes, path, "payload_base64")
-        size += len(payload) // 3
 
     metadata = b"{}"
     if envelope.metadata is not UNSET:
@@ -226,7 +230,7 @@ def prepare(
         times.from_seconds(envelope.ttl_seconds) if envelope.ttl_seconds else None,
         envelope.max_attempts,
         traceparent,
-        size + len(payload) + len(metadata),
+        size + body_size(envelope.payload_base64 is not None, payload, metadata),
         tenant,
         _prepare_debounce(envelope, envelope.debounce, path) if envelope.debounce else None,
     )

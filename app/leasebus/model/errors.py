@@ -69,6 +69,12 @@ class QueueNotEmpty(LeasebusError):
     status, code = 409, "queue_not_empty"
 
 
+class WrongState(LeasebusError):
+    """The message or the schedule is not in a state that allows this."""
+
+    status, code = 409, "wrong_state"
+
+
 class TooLarge(LeasebusError):
     """The request is past a size limit."""
 

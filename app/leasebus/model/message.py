@@ -34,6 +34,14 @@ class AttemptError(Answer):
     worker: fields.Worker | None = None
 
 
+class Original(Answer, kw_only=True):
+    """What the producer sent, before the message was amended."""
+
+    payload: fields.Payload | UnsetType = UNSET
+    payload_base64: fields.BinaryPayload | None = None
+    metadata: fields.Metadata
+
+
 class Message(Answer, kw_only=True):
     """An envelope and what has become of it."""
 
@@ -47,6 +55,8 @@ class Message(Answer, kw_only=True):
     payload: fields.Payload | UnsetType = UNSET
     payload_base64: fields.BinaryPayload | None = None
     metadata: fields.Metadata
+    amended_at: fields.Time | None = None
+    original: Original | None = None
     priority: fields.Priority
     group: fields.Group | None = None
     holds_group: _HoldsGroup | None = None
@@ -96,6 +106,15 @@ class CancelRequest(Selector):
     """The messages to cancel."""
 
     leased: Annotated[bool, doc("Also ask those that are leased to stop. None is delivered again.")] | None = None
+
+
+class AmendRequest(Request, kw_only=True):
+    """A failed message, and its new payload, its new metadata, or both."""
+
+    operation_id: fields.OperationId
+    payload: fields.Payload | UnsetType = UNSET
+    payload_base64: fields.BinaryPayload | None = None
+    metadata: fields.Metadata | UnsetType = UNSET
 
 
 class Repaired(Answer):

@@ -5,7 +5,8 @@ from leasebus.store.database import StatementFailed
 from leasebus.store.operations.depths import Depth
 from leasebus.store.operations.importing import ImportedMessage
 from leasebus.store.operations.repairing import Repair
+from leasebus.store.operations.ticking import Position
 
 from .service import Queues
 
-__all__ = ["Changes", "Depth", "Event", "ImportedMessage", "Queues", "Repair", "StatementFailed"]
+__all__ = ["Changes", "Depth", "Event", "ImportedMessage", "Position", "Queues", "Repair", "StatementFailed"]

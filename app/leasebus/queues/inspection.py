@@ -59,14 +59,19 @@ class Inspection:
         return (await self.queues([name]))[0]
 
     async def queue_page(self, visible: Callable[[str], bool], limit: int, cursor: str) -> QueuePage:
+        names, next_cursor = await self.names(visible, limit, cursor)
+        return QueuePage(await self.queues(names), next_cursor)
+
+    async def names(self, visible: Callable[[str], bool], limit: int, cursor: str) -> tuple[list[str], str | None]:
+        """A page of the queues' names, and the cursor of the next."""
         await self._definitions.refresh()
         names: list[str] = []
         for name, record in sorted(self._catalog.by_name.items()):
             if name > cursor and visible(name) and await self._exists(record):
                 if len(names) == limit:
-                    return QueuePage(await self.queues(names), names[-1])
+                    return names, names[-1]
                 names.append(name)
-        return QueuePage(await self.queues(names))
+        return names, None
 
     async def queues(self, names: Sequence[str]) -> list[Queue]:
         await self._maintenance.reap_briefly()

@@ -14,15 +14,17 @@ from leasebus.model.times import from_seconds
 from leasebus.store.changes import Changes
 from leasebus.store.database import Database
 from leasebus.store.operations import definitions
-from leasebus.store.statements import clock
 
 from . import views
-from .background import Background
+from .amendments import Amendments
+from .background import Background, survive
 from .catalog import Catalog
 from .claiming import SWEEP_SECONDS, Claim, Claims
+from .clock import Clock
 from .configuring import Configuring
 from .definitions import Definitions
 from .depths import QueueDepths
+from .history import Recorder, Reports
 from .inspection import CURSOR_LAYOUT, Inspection
 from .maintenance import Maintenance
 from .outcomes import Outcomes
@@ -31,6 +33,7 @@ from .repairs import Repairs
 from .sends import Sends
 from .settlements import Settlements
 from .ticks import Ticks
+from .workers import Workers
 from .writer import Writer
 
 
@@ -45,7 +48,8 @@ class Queues:
         self.definitions = Definitions(database, background, lambda: self.peers.synchronize())
         self.catalog = catalog = Catalog(self.definitions)
         self.peers: Peers = Peers(database, self.definitions, self._hear, self.invalidate)
-        self.writer = writer = Writer(database, catalog, self.peers, background)
+        self._clock = clock = Clock(database)
+        self.writer = writer = Writer(database, catalog, self.peers, clock, background)
         self._receipts = Signer(secret, b"receipt", RECEIPT_LAYOUT)
 
         self.sends = Sends(database, writer, catalog, limits)
@@ -61,8 +65,12 @@ class Queues:
         # Apart, so that a week of tombstones cannot make the backlog's figures stale.
         self.backlog = QueueDepths(database, self.definitions, catalog, background, tombstones=False)
         self.tombstones = QueueDepths(database, self.definitions, catalog, background, tombstones=True)
+        self.amendments = Amendments(database, writer, self.inspection)
+        self.workers = Workers(database, catalog, clock, self.claims.waiting_workers)
+        self.recorder = Recorder(database, clock, self.backlog)
+        self.history = Reports(self.recorder, catalog, self.inspection, clock)
 
-        writer.listeners += [self._hear, self.peers.tell]
+        writer.listeners += [self._hear, self.peers.tell, self.workers.hear, self.recorder.hear]
         database.on_unknown_outcome = self.peers.invalidate_everywhere
 
     @classmethod
@@ -71,10 +79,13 @@ class Queues:
 
     async def start(self) -> None:
         await self.definitions.load()
+        await self._clock.read()
         if self.database.shared:
             await self.peers.join(self.background)
         self.maintenance.start(self.background)
         self.repairs.start(self.background)
+        self.workers.start(self.background)
+        self.recorder.start(self.background)
         self.background.every(SWEEP_SECONDS, self._sweep)
 
     def stop_waiting(self) -> None:
@@ -89,11 +100,11 @@ class Queues:
         await asyncio.gather(self.sends.finish(), self.settlements.finish())
         await self.background.stop()
         await self.ticks.finish()
-        await self.peers.leave()
+        await asyncio.gather(survive(self.recorder.write()), self.peers.leave())
         await asyncio.gather(self.definitions.finish(), self.claims.finish())
 
     async def now(self) -> int:
-        return await self.database.read(clock)
+        return await self._clock.read()
 
     async def claim(
         self, queue: str, request: ClaimRequest, *, claimant: str = "", abandon: asyncio.Future[None] | None = None
@@ -111,6 +122,8 @@ class Queues:
         wait = request.wait_seconds or 0
         claim = Claim(request.max_messages or 1, lease, key, worker, wait > 0, asyncio.Future())
         leased = await self.claims.claim(queue, claim, wait, abandon)
+        if worker:
+            self.workers.saw(queue, worker, leased[0].ends_at if leased else 0)
         return [views.delivery(message, queue, self._receipts) for message in leased]
 
     async def message(

@@ -3,7 +3,7 @@
 from msgspec import UNSET, Raw
 
 from leasebus.model.delivery import Delivery
-from leasebus.model.message import AttemptError, Failure, Message
+from leasebus.model.message import AttemptError, Failure, Message, Original
 from leasebus.model.queue import QueueSettings
 from leasebus.model.signing import Signer
 from leasebus.model.states import AttemptCause, Cause, Kind, State
@@ -11,7 +11,7 @@ from leasebus.model.times import SECOND, to_datetime
 from leasebus.store import lanes
 from leasebus.store.operations.claiming import Leased
 from leasebus.store.operations.reading import Stored
-from leasebus.store.rows import KEPT_ERRORS, Note
+from leasebus.store.rows import IDENTITY_SLOT, KEPT_ERRORS, Body, Note
 
 _KINDS = {kind.value: kind for kind in Kind}
 _LAPSED = "The lease ran out before the worker answered."
@@ -51,6 +51,7 @@ def message(stored: Stored, queue: str, settings: QueueSettings) -> Message:
     if row.cause:
         reason = _EXPIRED if row.cause == Cause.EXPIRED else errors[-1].reason if errors else ""
         failure = Failure(Cause(row.cause), reason)
+    original = stored.original
     state, at = lanes.state(row.lane, row.at, now), to_datetime(row.at)
     return Message(
         queue=queue,
@@ -63,6 +64,8 @@ def message(stored: Stored, queue: str, settings: QueueSettings) -> Message:
         payload=UNSET if content["is_binary"] else Raw(content["payload"]),
         payload_base64=content["payload"] if content["is_binary"] else None,
         metadata=Raw(content["metadata"]),
+        amended_at=to_datetime(stored.notes[IDENTITY_SLOT].at) if original else None,
+        original=_original(original) if original else None,
         priority=row.priority,
         group=content["group_name"] and content["group_name"].decode(),
         holds_group=stored.holds_group or None,
@@ -85,6 +88,12 @@ def message(stored: Stored, queue: str, settings: QueueSettings) -> Message:
         errors=errors,
         erased=bool(content["erased"]),
     )
+
+
+def _original(body: Body) -> Original:
+    if body.is_binary:
+        return Original(payload_base64=body.payload, metadata=Raw(body.metadata))
+    return Original(payload=Raw(body.payload), metadata=Raw(body.metadata))
 
 
 def _attempt_error(note: Note) -> AttemptError:

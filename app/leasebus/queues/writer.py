@@ -15,6 +15,7 @@ from leasebus.store.transaction import Transaction
 
 from .background import Background
 from .catalog import Catalog
+from .clock import Clock
 from .peers import LATE, Peers
 
 P = ParamSpec("P")
@@ -26,18 +27,21 @@ _REPEATS = Event.DUPLICATE, Event.CONFLICT
 
 
 class Writer:
-    def __init__(self, database: Database, catalog: Catalog, peers: Peers, background: Background) -> None:
+    def __init__(
+        self, database: Database, catalog: Catalog, peers: Peers, clock: Clock, background: Background
+    ) -> None:
         self._database = database
         self._catalog = catalog
         self._peers = peers
+        self._clock = clock
         self._background = background
         self._replaying_until = 0.0
         self.listeners: list[Callable[[Changes], None]] = []  # told of each commit of this instance
         self.on_batch: Callable[[str, int, float], None] | None = None  # told its kind, requests and seconds
 
     def transaction(self) -> Transaction:
-        catalog = self._catalog
-        return Transaction(catalog.ids, catalog.settings, catalog.with_tenants, HOOKS, self._database.shortcuts)
+        catalog, shortcuts, now = self._catalog, self._database.shortcuts, self._clock.estimate()
+        return Transaction(catalog.ids, catalog.settings, catalog.with_tenants, HOOKS, shortcuts, now)
 
     async def write(
         self, operation: Callable[Concatenate[Transaction, P], Operation[T]], /, *args: P.args, **kwargs: P.kwargs

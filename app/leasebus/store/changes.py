@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from enum import StrEnum
 
+from leasebus.model.signing import Lease
+
 from . import lanes
 
 
@@ -15,6 +17,7 @@ class Event(StrEnum):
     CONFLICT = "conflict"
     CLAIM = "claim"
     LAPSE = "lapse"
+    FAIL = "fail"
     SUPERSEDE = "supersede"
     THROTTLE = "throttle"  # a limit cut a batch of claims short, or put off a tenant's turn
 
@@ -22,7 +25,7 @@ class Event(StrEnum):
 class Changes:
     """`due` and `holds` are by lane, and the rest by queue id."""
 
-    __slots__ = ("counts", "due", "finished", "holds", "now")
+    __slots__ = ("answered", "counts", "due", "extended", "finished", "holds", "now", "waited")
 
     def __init__(self, now: int = 0) -> None:
         self.now = now
@@ -30,6 +33,9 @@ class Changes:
         self.holds: dict[int, int] = {}  # until when a limit holds back what is due
         self.finished: defaultdict[int, list[int]] = defaultdict(list)
         self.counts: defaultdict[tuple[int, str], int] = defaultdict(int)
+        self.waited: list[tuple[int, int, int]] = []  # a queue, how long claimed messages had been due, and how many
+        self.answered: list[Lease] = []  # those acked, rejected or retried
+        self.extended: list[tuple[int, bytes, int]] = []  # a queue, a worker, and the new end of a lease that it holds
 
     def falls_due(self, lane: int, at: int) -> None:
         if at < self.due.get(lane, at + 1):

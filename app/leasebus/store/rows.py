@@ -12,11 +12,24 @@ from leasebus.model.times import SECOND
 from . import lanes
 
 KEPT_ERRORS = 5
-RESULT_SLOT, PROGRESS_SLOT = 0, -1  # those of errors are above zero
+# The slots of a message's notes. Those of its errors are above zero.
+RESULT_SLOT = 0
+PROGRESS_SLOT = -1
+ORIGINAL_SLOT = -2  # once it has been amended, the `Body` that was sent
+IDENTITY_SLOT = -3  # and the `Identity` of that, with the time of the latest amend
+
 TRANSIENT_RETENTION = 600 * SECOND
 
 # One more than is shown: a late settlement takes back the lapse that was noted for it.
 _ERROR_SLOTS = KEPT_ERRORS + 1
+
+
+class Body(Struct, array_like=True):
+    """What an amend can change."""
+
+    is_binary: bool
+    payload: bytes
+    metadata: bytes
 
 
 class Note(Struct, gc=False):

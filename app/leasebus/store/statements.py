@@ -12,7 +12,7 @@ Two parameters let a dialect save round trips: `unread` says that the operation 
 
 import re
 from collections.abc import Generator, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar
 
 from sqlalchemy import (
     ClauseElement,
@@ -92,9 +92,13 @@ class InsertNumbered(Insert):
 class Upsert(Insert):
     """Inserts `rows`, or overwrites those with the same primary key. It has no plan that could go wrong."""
 
-    def __init__(self, table: Table, *, keep_lowest: bool = False) -> None:
+    def __init__(self, table: Table, *, keep: Literal["new", "lowest", "highest"] = "new") -> None:
         super().__init__(table)
-        self._assignment = "CASE WHEN {new} < {old} THEN {new} ELSE {old} END" if keep_lowest else "{new}"
+        self._assignment = {
+            "new": "{new}",
+            "lowest": "CASE WHEN {new} < {old} THEN {new} ELSE {old} END",
+            "highest": "CASE WHEN {new} > {old} THEN {new} ELSE {old} END",
+        }[keep]
 
     def assignments(self, old: str, new: str) -> str:
         """What to set, given formats that make a column's name into its old value and its new one."""

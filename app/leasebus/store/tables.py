@@ -160,7 +160,7 @@ ticks = Table(
     "leasebus_ticks",
     metadata,
     Column("schedule", key(300), primary_key=True),
-    Column("at", BigInteger, nullable=False),  # the latest tick that was sent or skipped
+    Column("at", BigInteger, nullable=False),  # the latest tick whose message was sent, or 0
     Column("skipped_at", BigInteger),
     Column("last_run", BLOB),
 )

@@ -70,6 +70,7 @@ class Transaction:
     with_tenants: Set[int] = frozenset()  # the ids of the queues that have ever had any
     hooks: Sequence[Hook] = ()
     shortcuts: Shortcuts = field(default_factory=Shortcuts)
+    estimated_now: int = 0  # for statistics only
     expects_repeats: bool = True  # whether to look for a message before inserting it
     changes: Changes = field(default_factory=Changes)
     stripes: set[int] = field(default_factory=set)  # those that it holds

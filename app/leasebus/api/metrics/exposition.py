@@ -20,6 +20,7 @@ _COUNTERS = {
     Event.DUPLICATE: ("duplicates_total", "Sends that repeated a stored message."),
     Event.CONFLICT: ("conflicts_total", "Sends refused because their operation_id named another message."),
     Event.CLAIM: ("claims_total", "Messages leased to a worker."),
+    Event.FAIL: ("failures_total", "Messages that failed, whatever the cause."),
     Event.LAPSE: ("lapses_total", "Leases that ran out unsettled."),
     Event.SUPERSEDE: ("superseded_total", "Debounced messages that a later one cancelled."),
     Event.THROTTLE: ("throttles_total", "Times that a limit cut claims short or put off a tenant's turn."),

@@ -4,6 +4,7 @@ from . import (
     bus,
     diagnosis,
     health,
+    history,
     keys,
     message_types,
     messages,
@@ -14,12 +15,15 @@ from . import (
     routing,
     schedules,
     transports,
+    workers,
 )
 
 _SUBJECTS = (
     messages,
     receipts,
     queues,
+    history,
+    workers,
     repairs,
     diagnosis,
     bus,

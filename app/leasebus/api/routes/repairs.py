@@ -1,8 +1,8 @@
 """Acting on a selection of messages."""
 
-from leasebus.model.errors import NotFound
+from leasebus.model.errors import NotFound, WrongState
 from leasebus.model.fields import QueueName
-from leasebus.model.message import CancelRequest, Repaired, Selector
+from leasebus.model.message import AmendRequest, CancelRequest, Repaired, Selector
 from leasebus.queues import Repair
 
 from ..access import Need
@@ -19,6 +19,18 @@ async def redrive(call: Call, queue: QueueName, body: Selector) -> Repaired:
     A group's failed head resumes in its place.
     """
     return await call.services.queues.repairs.repair(Repair.REDRIVE, queue, body)
+
+
+@route("POST /queues/{queue}/amend", Need.MANAGE, NotFound, WrongState)
+async def amend(call: Call, queue: QueueName, body: AmendRequest) -> None:
+    """Correct a failed message's payload or metadata.
+
+    It is checked like a send, and the key needs `send` on the queue too. The message keeps every other field and its
+    place in its group or flow, and stays failed until it is redriven. What was sent stays readable as `original` until
+    it is erased, and a repeat of that send is still a duplicate.
+    """
+    call.caller.require(Need.SEND, queue=queue)
+    await call.services.bus.amend(queue, body)
 
 
 @route("POST /queues/{queue}/cancel", Need.MANAGE, NotFound)

@@ -9,11 +9,11 @@ from leasebus.model.envelope import Envelope, EnvelopeBatch, Template
 from leasebus.model.errors import invalid
 from leasebus.model.message_type import MessageType, MessageTypeList, MessageTypeRequest
 from leasebus.model.route import Explanation, Route, RouteList, RouteRequest
-from leasebus.model.schedule import Schedule, ScheduleList, ScheduleRequest
+from leasebus.model.schedule import RunRequest, Schedule, ScheduleList, ScheduleRequest
 from leasebus.model.states import Kind
 
 from ..batching import Item
-from ..envelopes import encode
+from ..envelopes import encode, new_id
 from ..http import segment
 from ..session import Connected, Session
 from ..tracing import current_traceparent, traced
@@ -139,6 +139,18 @@ class BusCalls(Connected):
 
     async def list_schedules(self) -> list[Schedule]:
         return (await self._session.call(ScheduleList, "GET", "/schedules")).schedules
+
+    async def pause_schedule(self, name: str) -> Schedule:
+        """Have a schedule send nothing. The ticks that pass meanwhile are not made up for."""
+        return await self._session.call(Schedule, "POST", f"{_path('schedules', name)}/pause")
+
+    async def resume_schedule(self, name: str) -> Schedule:
+        return await self._session.call(Schedule, "POST", f"{_path('schedules', name)}/resume")
+
+    async def run_schedule(self, name: str, *, operation_id: str | None = None) -> Dispatched:
+        """Send a schedule's message now. Raises WrongState if it skips overlaps and its last run has not finished."""
+        body = RunRequest(operation_id=operation_id or f"schedule:{name}:{new_id()}")
+        return await self._session.call(Dispatched, "POST", f"{_path('schedules', name)}/run", body)
 
     async def delete_schedule(self, name: str) -> None:
         await self._session.call(NoneType, "DELETE", _path("schedules", name))

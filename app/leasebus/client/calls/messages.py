@@ -167,8 +167,9 @@ class MessageCalls(Connected):
         return self._session.share(_post_settlements, "/receipts/batch", encode(item), current_traceparent())
 
     async def _extend(self, receipt: str, progress: Any, lease_seconds: float | None) -> Extended:
+        written = to_json(progress, "progress")
         settled = await self._settle(
-            SettleItem(receipt=receipt, action=Action.EXTEND, lease_seconds=lease_seconds, progress=to_json(progress))
+            SettleItem(receipt=receipt, action=Action.EXTEND, lease_seconds=lease_seconds, progress=written)
         )
         assert settled.lease_expires_at
         return Extended(settled.lease_expires_at, settled.cancel_requested)

@@ -1,15 +1,19 @@
 """Looking at queues and messages, and repairing them."""
 
 from datetime import datetime
-from typing import TypedDict, Unpack
+from types import NoneType
+from typing import Any, TypedDict, Unpack
 
 import msgspec
 
 from leasebus.model.diagnosis import FailureSummary, Sighting, SightingList
-from leasebus.model.message import CancelRequest, Message, MessagePage, Repaired, Selector
+from leasebus.model.history import HistoryPage, QueueHistory
+from leasebus.model.message import AmendRequest, CancelRequest, Message, MessagePage, Repaired, Selector
 from leasebus.model.queue import Queue, QueueChanges, QueueLimits, QueuePage, TenantList
 from leasebus.model.states import Cause, State
+from leasebus.model.worker import WorkerList
 
+from ..envelopes import to_json
 from ..http import segment
 from ..session import Connected
 from .messages import queue_path
@@ -75,6 +79,22 @@ class QueueCalls(Connected):
         path = f"{queue_path(queue)}/tenants"
         return await self._session.call(TenantList, "GET", path, query={"limit": limit})
 
+    async def get_history(self, queue: str, *, minutes: int = 60, step_minutes: int = 1) -> QueueHistory:
+        """What has happened in a queue, up to seven days back."""
+        query = {"minutes": minutes, "step_minutes": step_minutes}
+        return await self._session.call(QueueHistory, "GET", f"{queue_path(queue)}/history", query=query)
+
+    async def list_histories(
+        self, *, minutes: int = 15, step_minutes: int | None = None, limit: int | None = None, cursor: str | None = None
+    ) -> HistoryPage:
+        """One page of the queues, each with its totals for up to an hour and, given a step, its points."""
+        query = {"minutes": minutes, "step_minutes": step_minutes, "limit": limit, "cursor": cursor}
+        return await self._session.call(HistoryPage, "GET", "/history", query=query)
+
+    async def list_workers(self, queue: str | None = None) -> WorkerList:
+        """The workers that have been heard from lately, and what they hold."""
+        return await self._session.call(WorkerList, "GET", "/workers", query={"queue": queue})
+
     async def put_queue(self, queue: str, **settings: Unpack[QueueOptions]) -> Queue:
         """Create a queue, or change the settings given."""
         return await self._session.call(Queue, "PUT", queue_path(queue), QueueChanges(**settings))
@@ -96,6 +116,17 @@ class QueueCalls(Connected):
     async def redrive(self, queue: str, **selection: Unpack[Selection]) -> Repaired:
         """Make failed messages due now, with fresh attempts. Call again while `more`."""
         return await self._session.call(Repaired, "POST", f"{queue_path(queue)}/redrive", Selector(**selection))
+
+    async def amend(
+        self, queue: str, operation_id: str, *, payload: Any = msgspec.UNSET, metadata: dict[str, Any] | None = None
+    ) -> None:
+        """Give a failed message another payload, other metadata, or both. It stays failed until it is redriven."""
+        body = AmendRequest(operation_id=operation_id, metadata=to_json(metadata, "metadata"))
+        if isinstance(payload, bytes):
+            body.payload_base64 = payload
+        elif payload is not msgspec.UNSET:
+            body.payload = msgspec.Raw(b"null") if payload is None else to_json(payload, "payload")
+        await self._session.call(NoneType, "POST", f"{queue_path(queue)}/amend", body)
 
     async def cancel(self, queue: str, *, leased: bool = False, **selection: Unpack[Selection]) -> Repaired:
         """Cancel messages that have not completed. Call again while `more`.

@@ -67,6 +67,10 @@ class Claims:
     def waiting(self) -> int:
         return sum(len(queue.waiting) for queue in self._queues.values())
 
+    def waiting_workers(self) -> set[tuple[str, bytes]]:
+        """The queue and the worker of each waiting claim that names one."""
+        return {(name, claim.worker) for name, queue in self._queues.items() for claim in queue.waiting if claim.worker}
+
     async def claim(self, name: str, claim: Claim, wait: float, abandon: asyncio.Future[None] | None) -> list[Leased]:
         """Waits without a database connection, until `wait` has passed or `abandon` is done.
 
@@ -180,7 +184,7 @@ class Claims:
 
         leased = [message for answer in answers for message in answer]
         # Only history: the leases stand whether or not it gets written.
-        if lapses := [message.lapse() for message in leased if message.lapsed_at is not None]:
+        if lapses := [message.lapse() for message in leased if message.lapsed_by is not None]:
             await survive(self._database.write(state_rows.save_notes, lapses))
         size = sum([message.size for message in leased])
         truncated = size > 0 and size + largest_size(self._limits) > self._limits.body_bytes

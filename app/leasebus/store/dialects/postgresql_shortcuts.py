@@ -109,7 +109,8 @@ def _lease_statement(before: str = "", condition: str = "", after: str = "") -> 
         ), leased AS (
             {_TAKE} FROM due
             WHERE leasebus_states.ctid = due.ctid AND (due.total <= {{max_bytes}} OR due.total = due.size)
-            RETURNING due.spec - 1, CASE due.lapsed WHEN 1 THEN due.at END, {", ".join(map(str, LEASE_COLUMNS))}
+            RETURNING due.spec - 1, due.at, CASE WHEN due.lapsed = 1 THEN coalesce(due.last_worker, '') END,
+                {", ".join(map(str, LEASE_COLUMNS))}
         )
         SELECT * FROM leased, LATERAL (
             SELECT {", ".join(map(str, CONTENT_COLUMNS))} FROM leasebus_messages WHERE id = leased.id OFFSET 0

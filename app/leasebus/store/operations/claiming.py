@@ -1,6 +1,5 @@
 """Claiming: leasing due messages in the order of delivery, and finding when the next one falls due."""
 
-import secrets
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -14,7 +13,7 @@ from sqlalchemy import ARRAY, BigInteger, ColumnElement, Update, case, func, nul
 
 from leasebus.model.states import AttemptCause
 
-from .. import lanes
+from .. import lanes, tokens
 from ..changes import Event
 from ..rows import Note, StateRow
 from ..statements import NOW, WITH_CONTENT, Each, LaneScan, Operation, Query, Row, clock, one_of, param, select_by
@@ -27,10 +26,11 @@ _IN_LANES = one_of(states.c.lane, "lanes")
 ALIVE = or_(states.c.dies_at.is_(None), states.c.dies_at > NOW)
 _ORDER = states.c.lane, states.c.at, states.c.id
 _LAPSED = 1 - states.c.lane.bitwise_and(1)  # leased places are the even ones
+_LAST_WORKER = states.c.worker.label("last_worker")
 _PLACE = states.c.lane.bitwise_and(lanes.WIDTH - 1)
 
 DUE = (
-    select_by(by_lane, states.c.id, states.c.size, states.c.at, _LAPSED.label("lapsed"))
+    select_by(by_lane, states.c.id, states.c.size, states.c.at, _LAPSED.label("lapsed"), _LAST_WORKER)
     .where(_IN_LANES, states.c.at.between(param("watermark"), NOW), ALIVE)
     .order_by(*_ORDER)
     .limit(param("count"))
@@ -75,7 +75,7 @@ CONTENT_COLUMNS = messages.c[
 ]
 
 _DUE = LaneScan(
-    DUE.with_only_columns(*_ORDER, *states.c["size", "tenant_key"]),
+    DUE.with_only_columns(*_ORDER, *states.c["size", "tenant_key", "worker"]),
     lanes=LANES,
     watermark=BigInteger(),
     count=BigInteger(),
@@ -107,7 +107,7 @@ _FIRST = LaneScan(
 )
 
 
-_TERMS = attrgetter("lane", "ends_at", "lease", "lapsed_at")
+_TERMS = attrgetter("lane", "ends_at", "lease", "due_at", "lapsed_by")
 
 
 class ClaimSpec(NamedTuple):
@@ -139,6 +139,7 @@ class Candidate(NamedTuple):
     id: int
     size: int
     tenant_key: bytes | None
+    worker: bytes | None = None  # of its latest lease
 
 
 class Wanted(NamedTuple):
@@ -164,10 +165,11 @@ class Scan(NamedTuple):
 
 
 class Leased(Struct, gc=False):
-    """A message under a lease: LEASE_COLUMNS and CONTENT_COLUMNS, after two fields of its own."""
+    """A message under a lease: LEASE_COLUMNS and CONTENT_COLUMNS, after three fields of its own."""
 
     spec: int  # the number of the claim that it went to, counted through all the queues' specs
-    lapsed_at: int | None  # when the lease before this one ran out
+    due_at: int
+    lapsed_by: bytes | None  # if it fell due as a lease ran out, that lease's worker, or empty for want of a name
     id: int
     lane: int
     size: int
@@ -195,8 +197,8 @@ class Leased(Struct, gc=False):
         return self.id, self.token, self.lane // lanes.WIDTH, stripes.of_key(self.group_key)
 
     def lapse(self) -> Note:
-        assert self.lapsed_at is not None
-        return Note.error(self.id, self.errors, self.attempt - 1, self.lapsed_at, AttemptCause.LEASE_LAPSED, b"", None)
+        cause = AttemptCause.LEASE_LAPSED
+        return Note.error(self.id, self.errors, self.attempt - 1, self.due_at, cause, b"", self.lapsed_by or None)
 
 
 def claim(tx: Transaction, claims: Sequence[QueueClaim], max_bytes: int) -> Operation[list[list[Leased]]]:
@@ -207,8 +209,7 @@ def claim(tx: Transaction, claims: Sequence[QueueClaim], max_bytes: int) -> Oper
     specs = [spec for each in claims for spec in each.specs]
     keys = [spec.key for spec in specs if spec.key is not None]
     hooked = [stripe for hook in tx.hooks for each in claims for stripe in hook.stripes_to_select(tx, each.queue_id)]
-    # Random rather than counted: a database restored from a backup would count the same numbers again.
-    token = secrets.randbits(63)
+    token = tokens.new(tx.estimated_now)
     rows: Sequence[Row] | None = None
     held: Mapping[int | None, list[Leased]] = {}
     if tx.shortcuts.lease and not hooked and all(each.watermark is not None for each in claims):
@@ -233,11 +234,12 @@ def claim(tx: Transaction, claims: Sequence[QueueClaim], max_bytes: int) -> Oper
 
 def _record(tx: Transaction, leased: Sequence[Leased]) -> None:
     changes = tx.changes
-    for (lane, ends_at, lease, lapsed_at), count in Counter(map(_TERMS, leased)).items():
+    for (lane, ends_at, lease, due_at, lapsed_by), count in Counter(map(_TERMS, leased)).items():
         changes.now = ends_at - lease
         changes.falls_due(lane, ends_at)
         changes.counts[lane // lanes.WIDTH, Event.CLAIM] += count
-        if lapsed_at is not None:
+        changes.waited.append((lane // lanes.WIDTH, max(0, changes.now - due_at), count))
+        if lapsed_by is not None:
             changes.counts[lane // lanes.WIDTH, Event.LAPSE] += count
 
 
@@ -249,7 +251,7 @@ def _lease(tx: Transaction, claims: Sequence[QueueClaim], max_bytes: int, token:
     for candidate in sorted(starmap(Candidate, (yield _DUE(rows=scans)) if scans else ())):
         due[candidate.lane // lanes.WIDTH].append(candidate)
 
-    taken: dict[int, tuple[int, int | None]] = {}  # the first two fields of `Leased`, by id
+    taken: dict[int, tuple[int, int, bytes | None]] = {}  # the first three fields of `Leased`, by id
     alike: defaultdict[tuple[int, int | None, bytes | None, int], list[int]] = defaultdict(list)
     first, room = 0, max_bytes
     for each in claims:
@@ -263,8 +265,8 @@ def _lease(tx: Transaction, claims: Sequence[QueueClaim], max_bytes: int, token:
         room -= sum([candidate.size for candidate in selected])
         candidates, max_attempts = iter(selected), tx.settings[each.queue_id].max_attempts
         for number, (count, duration, key, worker) in enumerate(each.specs, first):
-            for lane, at, id, *_ in islice(candidates, count):
-                taken[id] = number, at if lane % lanes.WIDTH in lanes.LEASED else None
+            for lane, at, id, _, _, last_worker in islice(candidates, count):
+                taken[id] = number, at, (last_worker or b"") if lane % lanes.WIDTH in lanes.LEASED else None
                 alike[duration, key, worker, max_attempts].append(id)
         first += len(each.specs)
 
@@ -297,7 +299,7 @@ def _held(keys: Sequence[int]) -> Operation[Mapping[int | None, list[Leased]]]:
     for row in rows:
         if row.id in content:
             terms = [getattr(row, column.name) for column in LEASE_COLUMNS]
-            by_key.setdefault(row.claim_key, []).append(Leased(0, None, *terms, *content[row.id]))
+            by_key.setdefault(row.claim_key, []).append(Leased(0, 0, None, *terms, *content[row.id]))
     return by_key
 
 

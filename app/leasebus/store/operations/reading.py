@@ -5,6 +5,7 @@ from hashlib import sha256
 from itertools import starmap
 from typing import Any, NamedTuple
 
+import msgspec
 from sqlalchemy import BigInteger, ColumnElement, LargeBinary, Select, func, select, tuple_
 
 from leasebus.model.envelope import Identity
@@ -13,7 +14,7 @@ from leasebus.model.states import FINISHED, Cause, State
 from leasebus.model.times import FOREVER
 
 from .. import lanes
-from ..rows import PROGRESS_SLOT, RESULT_SLOT, Note, StateRow
+from ..rows import ORIGINAL_SLOT, PROGRESS_SLOT, RESULT_SLOT, Body, Note, StateRow
 from ..statements import NOW, WITH_CONTENT, Each, Operation, Query, Row, clock, in_places, one_of, param, select_by
 from ..tables import by_group, by_lane, dispatches, messages, notes, states
 from .sending import ID_OF_OPERATION
@@ -98,8 +99,22 @@ class Stored(NamedTuple):
 
     @property
     def progress(self) -> Note | None:
-        note = self.notes.get(PROGRESS_SLOT)
-        return note if note and note.body else None  # an older release's erase empties it
+        return None if self.content["erased"] else self.notes.get(PROGRESS_SLOT)  # an older release leaves it, empty
+
+    @property
+    def body(self) -> Body:
+        return Body(bool(self.content["is_binary"]), self.content["payload"], self.content["metadata"])
+
+    @property
+    def original(self) -> Body | None:
+        """What was sent, if the message has been amended."""
+        note = None if self.content["erased"] else self.notes.get(ORIGINAL_SLOT)
+        return msgspec.msgpack.decode(note.body, type=Body) if note else None
+
+    def identity(self) -> Identity:
+        c, body = self.content, self.original or self.body
+        digests = sha256(body.payload).digest(), sha256(body.metadata).digest()
+        return Identity(c["name"], c["version"], c["kind"], body.is_binary, *digests)
 
 
 class Entry(NamedTuple):
@@ -164,10 +179,9 @@ def dispatched_message(queue_id: int, operation_id: bytes, identity: Identity) -
     if stored is None:
         return None
     c = stored.content
-    found = identity._replace(name=c["name"], version=c["version"], kind=c["kind"])
-    if not c["erased"]:
-        payload, metadata = sha256(c["payload"]).digest(), sha256(c["metadata"]).digest()
-        found = found._replace(is_binary=bool(c["is_binary"]), payload=payload, metadata=metadata)
+    found = (
+        identity._replace(name=c["name"], version=c["version"], kind=c["kind"]) if c["erased"] else stored.identity()
+    )
     return stored if found == identity else None
 
 

@@ -17,9 +17,9 @@ from leasebus.model.times import SECOND
 
 from .. import lanes
 from ..changes import Event
-from ..rows import NewMessage, StateRow
+from ..rows import IDENTITY_SLOT, NewMessage, StateRow
 from ..statements import NOW, WITH_CONTENT, Each, Insert, InsertNumbered, Operation, Query, Row, clock, one_of, param
-from ..tables import dispatches, messages, states
+from ..tables import dispatches, messages, notes, states
 from ..transaction import Transaction
 from . import stripes
 
@@ -40,6 +40,7 @@ _EXISTING = Each(
         NOW,
         messages.c.operation_id,
         messages.c.erased,
+        select(notes.c.body).where(notes.c.message_id == states.c.id, notes.c.slot == IDENTITY_SLOT).scalar_subquery(),
         *messages.c["name", "version", "kind", "is_binary"],
         func.sha256(messages.c.payload),
         func.sha256(messages.c.metadata),
@@ -143,9 +144,11 @@ class EnqueueBatch:
     def _find_earlier(self) -> Operation[None]:
         ids = self._tx.queue_ids
         keys = {(ids[queue], message.operation_id) for message in self._prepared for queue in message.queues}
-        for now, operation_id, erased, *columns in (yield _EXISTING(rows=list(keys))) if keys else ():
+        for now, operation_id, erased, original, *columns in (yield _EXISTING(rows=list(keys))) if keys else ():
             row = StateRow(*columns[len(Identity._fields) :])
             identity = None if erased else Identity(*columns[: len(Identity._fields)])
+            if identity and original:  # it has been amended
+                identity = msgspec.msgpack.decode(original, type=Identity)
             self._stored[row.queue_id, operation_id] = _Earlier(identity, row.state(now))
         # After the messages: a dispatch that commits between the two reads is then seen as a whole.
         if routed := [message.operation_id for message in self._prepared if message.routed]:

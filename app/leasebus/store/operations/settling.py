@@ -12,6 +12,7 @@ from leasebus.model.states import Action, AttemptCause, Cause
 from leasebus.model.times import to_datetime
 
 from .. import lanes
+from ..changes import Changes
 from ..rows import PROGRESS_SLOT, TRANSIENT_RETENTION, Note, StateRow
 from ..statements import NOW, Operation
 from ..tables import states
@@ -45,7 +46,9 @@ def ack_by_shortcut(tx: Transaction, acks: Sequence[Settlement]) -> Operation[Se
     assert tx.shortcuts.ack
     left = {ack.lease.message_id: ack for ack in acks}
     for (id,) in (yield from tx.shortcuts.ack(left)):
-        tx.changes.finished[left.pop(id).lease.queue_id].append(id)
+        lease = left.pop(id).lease
+        tx.changes.finished[lease.queue_id].append(id)
+        tx.changes.answered.append(lease)
     for queue_id, ids in tx.changes.finished.items():
         tx.changes.counts[queue_id, Action.ACK] = len(ids)
     return [index for index, ack in enumerate(acks) if ack.lease.message_id in left] if left else ()
@@ -72,7 +75,7 @@ def settle(tx: Transaction, settlements: Sequence[Settlement]) -> Operation[list
                 if note := transition(row, settlement, tx.settings[row.queue_id], tx.changes.now):
                     notes.append(note)
                 changed[row.id] = row
-                tx.changes.counts[row.queue_id, settlement.action] += 1
+                _record(tx.changes, row, settlement)
             extends = settlement.action is Action.EXTEND
             outcomes.append(Extended(to_datetime(row.at), bool(row.cancel_requested) or None) if extends else None)
         except LeasebusError as refusal:
@@ -93,6 +96,14 @@ def apply_max_attempts(tx: Transaction, ids: Sequence[int]) -> Operation[None]:
             if row != tx.locked[row.id]:
                 changed.append(row)
     yield from state_rows.save(tx, changed)
+
+
+def _record(changes: Changes, row: StateRow, settlement: Settlement) -> None:
+    changes.counts[row.queue_id, settlement.action] += 1
+    if settlement.action not in (Action.EXTEND, Action.RELEASE):
+        changes.answered.append(settlement.lease)
+    elif settlement.action is Action.EXTEND and row.worker:
+        changes.extended.append((row.queue_id, row.worker, row.at))
 
 
 def _stripes(tx: Transaction, settlements: Sequence[Settlement]) -> list[int]:

@@ -10,6 +10,7 @@ from sqlalchemy import delete, select
 from leasebus.model.limits import MIB
 
 from .. import lanes
+from ..changes import Event
 from ..rows import Note, StateRow
 from ..statements import Operation, Query, Row, Upsert, clock, one_of
 from ..tables import messages, notes, states
@@ -51,9 +52,12 @@ def save(tx: Transaction, rows: Collection[StateRow]) -> Operation[None]:
         return
     yield _SAVE(rows=[astuple(row) for row in rows])
     for row in rows:
-        tx.moves.append(Move(tx.locked[row.id], row))
+        before = tx.locked[row.id]
+        tx.moves.append(Move(before, row))
         if row.finished:
             tx.changes.finished[row.queue_id].append(row.id)
+            if row.place == lanes.FAILED != before.place:
+                tx.changes.counts[row.queue_id, Event.FAIL] += 1
         elif row.place in lanes.CLAIMABLE:
             tx.changes.falls_due(row.lane, row.at)
 

@@ -59,7 +59,7 @@ _HEADS = Each(
     after=BigInteger(),
 )
 _SAVE = Upsert(turns)
-_LOWER = Upsert(turns, keep_lowest=True)
+_LOWER = Upsert(turns, keep="lowest")
 _REMOVE = Query(delete(turns).where(turns.c.lane == param("lane"), one_of(turns.c.tenant_key, "keys")))
 _RESUME = Query(
     update(turns)

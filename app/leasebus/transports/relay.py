@@ -81,6 +81,7 @@ class Relay(ABC, Generic[Config, Client]):
         """Move messages until the relay stops or the connection breaks."""
 
     def _connected(self, last_error: Exception | None) -> None:
+        """Report that the transport is up, if having connected shows that."""
         self.monitor.up()
 
     async def _run(self) -> None:

@@ -16,6 +16,7 @@ T = TypeVar("T")
 
 _READ_WAIT_MS = 2000  # without a write-ahead log, each of the application's commits locks readers out
 _DELETE_WAIT_MS = 50
+_ROWS_PER_CONNECTION = 20_000  # until it closes, a Python connection keeps a reference for each blob that it opened
 
 
 class SQLiteOutbox(OutboxTable):
@@ -23,7 +24,7 @@ class SQLiteOutbox(OutboxTable):
         self._path = path
         self._thread = ThreadPoolExecutor(1, "leasebus-outbox")
         self._connection: sqlite3.Connection | None = None
-        self._inode = 0
+        self._inode = self._rows_read = 0
 
     async def connect(self) -> None:
         """Each call opens the file if it has to."""
@@ -51,6 +52,7 @@ class SQLiteOutbox(OutboxTable):
                     rows.append(OutboxRow(id, inserted_at, size, queue, None, now))
                     if size <= max_size:
                         rows[-1].envelope = envelope.read()
+            self._rows_read += len(rows)
             return rows
 
         return await self._run(read)
@@ -99,12 +101,16 @@ class SQLiteOutbox(OutboxTable):
     def _connected(self) -> sqlite3.Connection:
         # Developers delete their database and make it again, and a connection would go on reading the old file.
         inode = self._path.stat().st_ino
-        if self._connection and inode == self._inode:
+        if self._connection and inode == self._inode and self._rows_read < _ROWS_PER_CONNECTION:
             return self._connection
         self._disconnect()
-        self._inode = inode
+        self._inode, self._rows_read = inode, 0
         self._connection = connection = sqlite3.connect(
-            f"{self._path.as_uri()}?mode=rw", uri=True, timeout=_READ_WAIT_MS / 1000, isolation_level=None
+            f"{self._path.as_uri()}?mode=rw",
+            uri=True,
+            timeout=_READ_WAIT_MS / 1000,
+            isolation_level=None,
+            cached_statements=8,
         )
         connection.text_factory = bytes
         if connection.execute("PRAGMA encoding").fetchone() != (b"UTF-8",):

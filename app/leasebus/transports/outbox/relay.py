@@ -22,6 +22,7 @@ from .. import wire
 from ..config import Outbox
 from ..inbound import InboundRelay, Refused
 from ..monitor import describe
+from ..relay import unless
 from .polling import Poller
 from .rows import BatchReader, addressed, count_from_insert
 
@@ -35,7 +36,6 @@ _Batch: TypeAlias = tuple[list[OutboxRow], list[PreparedMessage] | None]  # with
 class OutboxRelay(InboundRelay[Outbox, OutboxTable, OutboxRow]):
     def __init__(self, name: str, config: Outbox, table: OutboxTable, queues: Queues, bus: Bus) -> None:
         super().__init__(name, config, table, queues, bus)
-        self._table = table
         self._poller = Poller(table)
         self._reader = BatchReader(table, queues.limits.body_bytes)
         self._checkpoint = Checkpoint(queues, name, table)
@@ -53,6 +53,10 @@ class OutboxRelay(InboundRelay[Outbox, OutboxTable, OutboxRow]):
         """It is up only once the table has been read."""
 
     async def _work(self) -> None:
+        # The checkpoint makes it safe to stop anywhere, so a database that hangs need not hold up the exit.
+        await unless(self._stopping, self._keep_polling(), grace=1)
+
+    async def _keep_polling(self) -> None:
         refusing: asyncio.Task[None] | None = None
         try:
             self._poller.note(await self._checkpoint.load())
@@ -134,10 +138,10 @@ class OutboxRelay(InboundRelay[Outbox, OutboxTable, OutboxRow]):
         reason = f"`envelope` is {row.size:,} bytes, and the limit is {self._queues.limits.body_bytes:,}."
         step = self._part_bytes * min(_PIECE_BYTES // self._part_bytes, MAX_BATCH_ITEMS)
         for offset in range(0, row.size, step):
-            piece = await self._table.read_part(row, offset, step)
+            piece = await self._connector.read_part(row, offset, step)
             if piece is None:  # another instance has moved it
                 return
             await self._keep(list(self._parts(self._refused(row)._replace(body=piece), reason, offset, row.size)))
         self.monitor.failed(reason)
-        while not await self._table.delete([row.key]):
+        while not await self._connector.delete([row.key]):
             await asyncio.sleep(self._poller.interval)

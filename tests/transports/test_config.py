@@ -7,7 +7,7 @@ import pytest
 
 from leasebus.model.errors import StartupError
 from leasebus.model.limits import Limits
-from leasebus.transports import config
+from leasebus.transports import config_file
 from leasebus.transports.service import connector_for
 from tests.support.api import answer, client, problem
 from tests.support.examples import blocks
@@ -64,7 +64,7 @@ def test_a_mistake_is_named_and_no_secret_is(table, key):
 
 def build(tables):
     """Check the tables as a start does, without connecting."""
-    return [connector_for(name, transport, Limits()) for name, transport in config.read(tables).items()]
+    return [connector_for(name, transport, Limits()) for name, transport in config_file.read(tables).items()]
 
 
 def test_transports_that_would_compete_or_loop_are_refused():
@@ -81,13 +81,16 @@ def test_values_come_from_the_environment(monkeypatch):
     monkeypatch.setenv("TOKEN", "a${b}")
     monkeypatch.setenv("LANES", "4")
     table = HOOK | {"headers": {"x": "Bearer ${TOKEN} $${TOKEN} $5"}, "concurrency": "${LANES}"}
-    hook = config.read({"x": table})["x"]
+    hook = config_file.read({"x": table})["x"]
     assert (hook.headers, hook.concurrency) == ({"x": "Bearer a${b} ${TOKEN} $5"}, 4)
 
 
 def test_kafka_options_work_with_or_without_quotes_around_their_names():
     options = tomllib.loads('"client.id" = "a"\nsasl.username = "b"')
-    assert config.read({"x": KAFKA | {"options": options}})["x"].options == {"client.id": "a", "sasl.username": "b"}
+    assert config_file.read({"x": KAFKA | {"options": options}})["x"].options == {
+        "client.id": "a",
+        "sasl.username": "b",
+    }
 
 
 @pytest.mark.parametrize(("table", "module"), [(RABBIT, "aio_pika"), (KAFKA, "confluent_kafka")])

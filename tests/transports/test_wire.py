@@ -26,8 +26,8 @@ quickly = settings(max_examples=150, derandomize=True, deadline=None, database=N
 
 
 def identity(envelope):
-    drafted = prepare(envelope, ("q",), Limits())
-    return drafted.operation_id, drafted.identity()
+    prepared = prepare(envelope, ("q",), Limits())
+    return prepared.operation_id, prepared.identity()
 
 
 @quickly

@@ -12,7 +12,7 @@ from leasebus.model.transport import TransportHealth, TransportType
 from leasebus.queues import Queues
 from leasebus.queues.outbox import outbox_at, outbox_in, parse_url
 
-from . import config
+from . import config, config_file
 from .broker import BrokerRelay
 from .connectors import Connector
 from .outbound import OutboundRelay
@@ -28,7 +28,7 @@ class Transports:
     """Raises StartupError for a mistake in the tables. Nothing connects before `start`."""
 
     def __init__(self, tables: Mapping[str, Mapping[str, Any]], database_url: str, queues: Queues, bus: Bus) -> None:
-        transports = config.read(tables)
+        transports = config_file.read(tables)
         outbound = [transport.queue for transport in transports.values() if isinstance(transport, config.Outbound)]
         self._relays: list[Relay[Any, Any]] = []
         for name, transport in transports.items():
@@ -93,4 +93,4 @@ def connector_for(name: str, transport: config.Transport, limits: Limits) -> Con
                 assert isinstance(transport, config.Webhook)
                 return WebhookOutlet(transport, limits)
     except InvalidRequest as error:
-        raise config.mistake(error) from None
+        raise config_file.mistake(error) from None

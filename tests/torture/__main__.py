@@ -2,6 +2,7 @@
 
 import argparse
 import secrets
+import signal
 import sys
 import tempfile
 import time
@@ -30,6 +31,8 @@ def main():
     options = parser.parse_args()
     if min(options.operations, options.orders, options.rounds) < 1:
         parser.error("--operations, --orders and --rounds must be at least 1")
+    # Unwind as on Ctrl-C, so that no process outlives the run.
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     runs = [options.only] if options.only else _RUNS
     return max([_run(name, database, options) for name in runs for database in options.database or DATABASES])
 

@@ -109,7 +109,8 @@ if bug := os.environ.get("SHOP_BUG"):
     globals()[bug]()
 
 if __name__ == "__main__":
-    while True:
+    trial = os.getppid()
+    while os.getppid() == trial:  # so that it does not outlive a run that was killed
         with suppress(DBAPIError), engine.connect() as db:  # the database is being struck too
             place_orders(db, f"{sys.argv[1]}-{random.randrange(CUSTOMERS)}")
         time.sleep(random.uniform(0, 0.03))

@@ -140,7 +140,7 @@ async def test_a_key_sees_the_series_of_the_queues_that_it_may_read(http, holder
 @on_sqlite
 async def test_each_transport_shows_its_health(database_url):
     port = free_port()
-    urls = {"well": f"http://127.0.0.1:{port}/queues/any/resume", "ill": f"http://127.0.0.1:{free_port()}/hook"}
+    urls = {"well": f"http://127.0.0.1:{port}/queues/well/resume", "ill": f"http://127.0.0.1:{free_port()}/hook"}
     secret = "whsec_" + "A" * 32
     hooks = {name: {"type": "webhook", "queue": name, "url": url, "secret": secret} for name, url in urls.items()}
     async with start(database_url, port=port, transports=hooks) as service, client(service.url) as http:

@@ -167,6 +167,9 @@ def _plain(schema: dict[str, Any]) -> dict[str, Any]:
         # Only answers have defaults other than None, and they always spell them out.
         if spelled_out := [name for name, field in schema["properties"].items() if "default" in field]:
             schema["required"] = [*schema.get("required", ()), *spelled_out]
+        for name in spelled_out:
+            if schema["properties"][name]["default"] == {}:  # OpenAPI Generator writes Go for it that does not compile
+                del schema["properties"][name]["default"]
     if "items" in schema:
         schema["items"] = _plain(schema["items"])
     return schema

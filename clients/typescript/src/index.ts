@@ -1,0 +1,11 @@
+export type { Schemas } from "./api.js";
+export { Client, type WaitOptions } from "./client.js";
+export type { AnyMessages, Envelope, Sender } from "./envelopes.js";
+export { LeasebusError } from "./errors.js";
+export { RawJson } from "./json.js";
+export type { Connection, OutboxRow } from "./outbox.js";
+export type { ClientOptions } from "./target.js";
+export type { Context, Delivery, Handler, Handlers } from "./worker/handlers.js";
+export type { WorkerOptions } from "./worker/options.js";
+export { Interrupted, Reject, Retry, Snooze } from "./worker/outcomes.js";
+export { Worker } from "./worker/worker.js";

@@ -11,15 +11,16 @@ require __DIR__ . '/client.php';
 
 [, $queue, $operationId, $payload] = $argv;
 
+$envelope = new Envelope([
+    'name' => 'shop.order.charge',
+    'operation_id' => $operationId,
+    'payload' => json_decode($payload, flags: JSON_THROW_ON_ERROR),
+]);
 try {
-    $sent = $messages->send($queue, new Envelope([
-        'name' => 'shop.order.charge',
-        'operation_id' => $operationId,
-        'payload' => json_decode($payload, flags: JSON_THROW_ON_ERROR),
-    ]));
+    $sent = repeat(fn () => $messages->send($queue, $envelope), seconds: 30);
 } catch (ApiException $error) {
-    $problem = $error->getResponseObject() ?? throw $error;
-    fwrite(STDERR, "{$problem->getCode()}: {$problem->getDetail()}\n");
+    $problem = problem($error) ?? throw $error;
+    fwrite(STDERR, "$problem->code: $problem->detail\n");
     exit(1);
 }
 echo $sent->getDuplicate() ? 'duplicate' : 'sent', " {$sent->getOperationId()}\n";

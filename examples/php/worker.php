@@ -6,23 +6,53 @@ declare(strict_types=1);
 
 use Leasebus\Api\ReceiptsApi;
 use Leasebus\ApiException;
-use Leasebus\Model\{AckRequest, ClaimRequest, Delivery, FollowUp, RejectRequest};
+use Leasebus\Model\{AckRequest, ClaimRequest, Delivery, ExtendRequest, FollowUp, RejectRequest};
 
 require __DIR__ . '/client.php';
 
-function charge(mixed $order): array
+/** The work. PHP has no threads, so it calls `$keepLease` between its steps, each shorter than half a lease. */
+function charge(mixed $order, callable $keepLease): array
 {
-    return ['charged' => $order->amount ?? throw new DomainException('The order has no amount.')];
+    $amount = $order->amount ?? throw new DomainException('The order has no amount.');
+    for ($end = microtime(true) + ($order->seconds ?? 0); microtime(true) < $end; usleep(50_000)) {
+        $keepLease();
+    }
+    return ['charged' => $amount];
 }
 
-function settle(ReceiptsApi $receipts, Delivery $delivery, ?string $nextQueue): string
+/** A function that extends the lease once a third of it has passed, and throws if it is lost. */
+function leaseKeeper(Delivery $delivery, Leasebus\Configuration $config): Closure
+{
+    $period = $delivery->getLeaseSeconds() / 3;
+    $receipts = new ReceiptsApi(new GuzzleHttp\Client(['timeout' => $period]), $config);
+    $due = microtime(true) + $period;
+    return function () use ($receipts, $delivery, $period, &$due): void {
+        if (microtime(true) < $due) {
+            return;
+        }
+        $due = microtime(true) + $period;
+        try {
+            $receipts->extend($delivery->getReceipt(), new ExtendRequest());
+        } catch (ApiException $error) {
+            if (!isOutage($error)) {
+                throw $error;
+            }
+        }
+    };
+}
+
+function handle(ReceiptsApi $receipts, Delivery $delivery, ?string $nextQueue): string
 {
     try {
-        $ack = new AckRequest(['result' => charge($delivery->getPayload())]);
+        $result = charge($delivery->getPayload(), leaseKeeper($delivery, $receipts->getConfig()));
+    } catch (ApiException $error) {
+        throw $error; // the lease's, and no fault of the message
     } catch (Exception $failure) {
-        $receipts->reject($delivery->getReceipt(), new RejectRequest(['reason' => $failure->getMessage()]));
+        $reject = new RejectRequest(['reason' => $failure->getMessage()]);
+        repeat(fn () => $receipts->reject($delivery->getReceipt(), $reject));
         return 'rejected';
     }
+    $ack = new AckRequest(['result' => $result]);
     if ($nextQueue !== null) { // stored with the ack, or not at all
         $ack->setSend([new FollowUp([
             'queue' => $nextQueue,
@@ -31,20 +61,21 @@ function settle(ReceiptsApi $receipts, Delivery $delivery, ?string $nextQueue): 
             'payload' => $delivery->getPayload(),
         ])]);
     }
-    $receipts->ack($delivery->getReceipt(), $ack);
+    repeat(fn () => $receipts->ack($delivery->getReceipt(), $ack));
     return 'acked';
 }
 
 $queue = $argv[1];
 $nextQueue = $argv[2] ?? null;
-$claim = new ClaimRequest(['wait_seconds' => 30, 'lease_seconds' => 60]);
 
 while (true) {
-    foreach ($messages->claim($queue, $claim)->getDeliveries() as $delivery) {
+    // With its id, a repeat of the claim gets the message whose answer was lost.
+    $claim = new ClaimRequest(['wait_seconds' => 30, 'claim_id' => bin2hex(random_bytes(16))]);
+    foreach (repeat(fn () => $messages->claim($queue, $claim))->getDeliveries() as $delivery) {
         try {
-            $outcome = settle($receipts, $delivery, $nextQueue);
+            $outcome = handle($receipts, $delivery, $nextQueue);
         } catch (ApiException $error) {
-            $outcome = $error->getResponseObject()?->getCode() === 'lease_lost' ? 'lost' : throw $error;
+            $outcome = problem($error)?->code === 'lease_lost' ? 'lost' : throw $error;
         }
         echo "$outcome {$delivery->getOperationId()}\n";
     }

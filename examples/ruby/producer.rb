@@ -8,7 +8,7 @@ queue, operation_id, payload = ARGV
 
 begin
   envelope = Leasebus::Envelope.new(name: "shop.order.charge", operation_id:, payload: Verbatim.new(JSON.parse(payload)))
-  sent = MESSAGES.send_message(queue, envelope)
+  sent = repeat(seconds: 30) { MESSAGES.send_message(queue, envelope) }
   puts "#{sent.duplicate ? "duplicate" : "sent"} #{sent.operation_id}"
 rescue Leasebus::ApiError => error
   refusal = problem(error) or raise

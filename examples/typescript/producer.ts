@@ -1,15 +1,17 @@
 // node dist/producer.js QUEUE OPERATION_ID PAYLOAD
-import { leasebus } from "./client.js";
+import { Client, LeasebusError, RawJson } from "leasebus-client";
 
 const [queue, operation_id, payload] = process.argv.slice(2);
 
-const { data: sent, error } = await leasebus.POST("/queues/{queue}/messages", {
-  params: { path: { queue } },
-  body: { name: "shop.order.charge", operation_id, payload: JSON.parse(payload) },
-});
-
-if (error) {
-  console.error(`${error.code}: ${error.detail}`);
-  process.exit(1);
+try {
+  const sent = await new Client().send(queue, {
+    name: "shop.order.charge",
+    operation_id,
+    payload: new RawJson(payload),
+  });
+  console.log(sent.duplicate ? "duplicate" : "sent", sent.operation_id);
+} catch (error) {
+  if (!(error instanceof LeasebusError)) throw error;
+  console.error(`${error.code}: ${error.message}`);
+  process.exitCode = 1;
 }
-console.log(sent.duplicate ? "duplicate" : "sent", sent.operation_id);

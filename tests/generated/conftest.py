@@ -1,6 +1,5 @@
 """Tools and generated clients, each made once however many processes share the test run."""
 
-import fcntl
 import os
 import shutil
 import sys
@@ -9,32 +8,15 @@ from pathlib import Path
 import pytest
 
 from tests.generated.languages import LANGUAGES, Example
+from tests.generated.once import once
 from tests.support.process import ROOT, run
+from tests.typescript.package import QUICK_NPM, pack
 
 HERE = Path(__file__).parent
 
 
 @pytest.fixture(scope="session")
-def once(tmp_path_factory):
-    """`once(name, make)` is a folder that `make(folder)` has filled."""
-    base = tmp_path_factory.getbasetemp()
-    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
-
-    def once(name, make):
-        folder, made = shared / name, shared / f"{name}.made"
-        with (shared / f"{name}.lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if not made.exists():
-                shutil.rmtree(folder, ignore_errors=True)
-                make(folder)
-                made.touch()
-        return folder
-
-    return once
-
-
-@pytest.fixture(scope="session")
-def tools(once):
+def tools(tmp_path_factory):
     """The `bin` folder of an environment that holds `requirements.txt`."""
 
     def install(folder):
@@ -42,11 +24,11 @@ def tools(once):
         pip = sys.executable, "-m", "pip", "--python", folder / "bin/python"
         run(*pip, "install", "--no-compile", "--requirement", HERE / "requirements.txt", timeout=300)
 
-    return once("tools", install) / "bin"
+    return once(tmp_path_factory, "tools", install) / "bin"
 
 
 @pytest.fixture
-def build(once, request, service, settings):
+def build(tmp_path_factory, request, service, settings):
     """`build("go")` is that language's example, generated and built as the manual says, and aimed at the service."""
 
     def build(name):
@@ -57,12 +39,14 @@ def build(once, request, service, settings):
 
         def generate(root):
             shutil.copytree(ROOT / "openapi", root / "openapi")
-            generated = shutil.ignore_patterns("leasebus", "leasebus.d.ts", "node_modules", "dist", "bin")
+            generated = shutil.ignore_patterns("leasebus", "node_modules", "dist", "bin")
             shutil.copytree(ROOT / language.source, root / language.folder, ignore=generated, dirs_exist_ok=True)
-            quick_start = {"JAVA_OPTS": "-XX:TieredStopAtLevel=1"}
+            if name == "typescript":
+                (root / "clients").symlink_to(once(tmp_path_factory, "typescript-package", pack) / "clients")
+            quick_start = QUICK_NPM | {"JAVA_OPTS": "-XX:TieredStopAtLevel=1"}
             run("bash", "-ec", language.generating_commands(), cwd=root, env=path | quick_start, timeout=300)
 
         env = path | {"LEASEBUS_URL": service.url, "LEASEBUS_API_KEY": settings["admin_key"], "no_proxy": "*"}
-        return Example(language, once(name, generate) / language.folder, env)
+        return Example(language, once(tmp_path_factory, name, generate) / language.folder, env)
 
     return build

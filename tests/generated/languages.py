@@ -53,10 +53,10 @@ class Example:
     env: dict[str, str]
 
     @asynccontextmanager
-    async def running(self, program, *arguments):
+    async def running(self, program, *arguments, **env):
         command = *shlex.split(self.language.command.format(program)), *arguments
         process = await asyncio.create_subprocess_exec(
-            *command, cwd=self.folder, env=os.environ | self.env, stdout=PIPE, stderr=STDOUT
+            *command, cwd=self.folder, env=os.environ | self.env | env, stdout=PIPE, stderr=STDOUT
         )
         try:
             yield process
@@ -65,9 +65,9 @@ class Example:
                 process.kill()
             await process.wait()
 
-    async def produce(self, queue, operation_id, payload):
+    async def produce(self, queue, operation_id, payload, **env):
         """The producer's exit status and output."""
-        async with self.running("producer", queue, operation_id, payload) as producer:
+        async with self.running("producer", queue, operation_id, payload, **env) as producer:
             output, _ = await soon(producer.communicate())
         return producer.returncode, output.decode().strip()
 
@@ -79,3 +79,12 @@ async def expect(process, line):
             process.kill()
         printed += (await process.stdout.read()).decode()
     assert printed == f"{line}\n", printed
+
+
+async def skip_to(process, text):
+    """Read on to a line that holds `text`."""
+    printed = ""
+    while text not in printed:
+        line = (await soon(process.stdout.readline())).decode()
+        assert line, printed
+        printed += line

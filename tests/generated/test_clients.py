@@ -9,10 +9,13 @@ from itertools import pairwise
 
 import pytest
 
-from tests.generated.languages import LANGUAGES, expect
-from tests.support.api import Queue
+from tests.client.relay import BAD_GATEWAY, LOSE_ANSWER, Relay
+from tests.generated.languages import LANGUAGES, expect, skip_to
+from tests.support.api import Queue, client
+from tests.support.ports import free_port
 from tests.support.process import run
-from tests.support.waiting import until
+from tests.support.service import start
+from tests.support.waiting import soon, until
 
 pytestmark = [
     pytest.mark.databases("sqlite"),
@@ -29,11 +32,29 @@ ORDER = {
     "weight": 0.1234567890123,
 }
 PAYLOAD = json.dumps(ORDER)
+CHARGE = "shop.order.charge"
+
+# The TypeScript worker is the SDK's, which tests/typescript puts through these faults and more.
+generated = pytest.mark.parametrize("example", [name for name in LANGUAGES if name != "typescript"], indirect=True)
+copied_by_users = pytest.mark.parametrize("example", ["go", "php", "ruby"], indirect=True)
 
 
 @pytest.fixture(params=LANGUAGES)
 def example(request, build):
     return build(request.param)
+
+
+async def deliver_to_frozen(worker, service, queue, operation_id):
+    """Its delivery waits in the socket until it gets SIGCONT."""
+
+    async def is_leased():
+        return await queue.state(operation_id) == "leased"
+
+    await until(lambda: service.queues.claims.waiting or worker.returncode is not None)
+    worker.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, worker.pid, os.WSTOPPED)
+    await queue.send(operation_id, payload=ORDER)
+    await until(is_leased)
 
 
 async def test_a_producer_sends_repeats_and_meets_a_conflict(example, queue):
@@ -49,28 +70,21 @@ async def test_a_producer_sends_repeats_and_meets_a_conflict(example, queue):
 async def test_a_waiting_worker_acks_and_rejects(example, queue, service):
     async with example.running("worker", "orders") as worker:
         await until(lambda: service.queues.claims.waiting or worker.returncode is not None)
-        await queue.send("good", payload=ORDER, group="g", metadata={"tenant": {"id": 1}})
-        await expect(worker, "acked good")
-        await queue.send("bad", payload={})
-        await expect(worker, "rejected bad")
+        await queue.send("good", name=CHARGE, payload=ORDER, group="g", metadata={"tenant": {"id": 1}})
+        await skip_to(worker, " good\n")
+        await queue.send("bad", name=CHARGE, payload={})
+        await skip_to(worker, " bad")
+        good, bad = [await queue.message(operation_id, wait_seconds=30) for operation_id in ("good", "bad")]
 
-    assert (await queue.message("good"))["result"] == {"charged": "19.90"}
-    error = (await queue.message("bad"))["error"]
-    assert error["cause"] == "rejected" and "has no amount" in error["reason"]
+    assert good["result"] == {"charged": "19.90"}
+    assert bad["error"]["cause"] == "rejected" and "has no amount" in bad["error"]["reason"]
 
 
+@generated
 async def test_a_worker_that_lost_its_lease_changes_nothing_and_carries_on(example, queue, service, clock, http):
     async with example.running("worker", "orders", "next") as worker:
-        await until(lambda: service.queues.claims.waiting or worker.returncode is not None)
-        worker.send_signal(signal.SIGSTOP)  # its delivery waits in the socket
-        os.waitid(os.P_PID, worker.pid, os.WSTOPPED)
-        await queue.send("slow", payload=ORDER)
-
-        async def is_leased():
-            return await queue.state("slow") == "leased"
-
-        await until(is_leased)
-        clock.advance(61)
+        await deliver_to_frozen(worker, service, queue, "slow")
+        clock.advance(301)
         taken_over = await queue.claim_one(wait_seconds=30)
         worker.send_signal(signal.SIGCONT)
         await expect(worker, "lost slow")
@@ -81,6 +95,58 @@ async def test_a_worker_that_lost_its_lease_changes_nothing_and_carries_on(examp
     assert [message["operation_id"] for message in await Queue(http, "next").messages()] == ["later"]
 
 
+@copied_by_users
+async def test_a_worker_outlasts_an_outage_before_a_claim_and_before_an_ack(example, tmp_path):
+    port, database_url = free_port(), f"sqlite:///{tmp_path}/restarted.db"
+    url = f"http://127.0.0.1:{port}"
+
+    async with example.running("worker", "orders", LEASEBUS_URL=url, LEASEBUS_API_KEY="") as worker:
+        await skip_to(worker, "Leasebus is unavailable")
+        async with start(database_url, port=port) as service, client(url) as http:
+            await deliver_to_frozen(worker, service, Queue(http), "held")
+        worker.send_signal(signal.SIGCONT)
+        await skip_to(worker, "Leasebus is unavailable")
+        async with start(database_url, port=port), client(url) as http:
+            await expect(worker, "acked held")
+            assert (await Queue(http).message("held"))["attempt"] == 1
+
+
+@copied_by_users
+async def test_lost_answers_neither_strand_a_message_nor_send_it_twice(example, queue, service):
+    async with Relay(service.url) as relay:
+        relay.fault = lambda request: {1: BAD_GATEWAY, 2: LOSE_ANSWER}.get(len(relay.to(request.path)))
+        status, output = await example.produce("orders", "once", PAYLOAD, LEASEBUS_URL=relay.url)
+        async with example.running("worker", "orders", LEASEBUS_URL=relay.url) as worker:
+            await skip_to(worker, "acked once")
+
+    assert status == 0 and output.endswith("duplicate once")
+    assert (await queue.message("once"))["attempt"] == 1
+
+
+@copied_by_users
+async def test_a_worker_extends_its_lease_again_and_again(example, queue):
+    ends = set()
+
+    async def was_extended_twice():
+        ends.add((await queue.message("slow")).get("lease_expires_at"))
+        return len(ends - {None}) >= 3
+
+    await queue.configure(lease_seconds=0.9)
+    await queue.send("slow", payload={"amount": "1.00", "seconds": 60})
+    async with example.running("worker", "orders"):
+        await until(was_extended_twice)
+
+    assert (await queue.message("slow"))["attempt"] == 1
+
+
+@copied_by_users
+async def test_a_worker_whose_key_is_refused_exits(example):
+    async with example.running("worker", "orders", LEASEBUS_API_KEY="wrong") as worker:
+        output, _ = await soon(worker.communicate())
+
+    assert worker.returncode != 0 and b"401" in output
+
+
 async def test_one_message_passes_through_every_language(build, http):
     examples = {name: build(name) for name in LANGUAGES}
 
@@ -88,9 +154,9 @@ async def test_one_message_passes_through_every_language(build, http):
     async with AsyncExitStack() as workers:
         for name, next_queue in pairwise([*examples, "done"]):
             worker = await workers.enter_async_context(examples[name].running("worker", name, next_queue))
-            await expect(worker, "acked relay")
+            await skip_to(worker, " relay\n")
 
-    assert (await Queue(http, "done").claim_one())["payload"] == ORDER
+        assert (await Queue(http, "done").claim_one(wait_seconds=30))["payload"] == ORDER
 
 
 async def test_go_keeps_every_digit_of_a_payload(build, http):

@@ -6,7 +6,9 @@ import (
 	"encoding/json"
 	"fmt"
 	"log"
+	"net/http"
 	"os"
+	"time"
 
 	"example/client"
 	"example/leasebus"
@@ -16,7 +18,15 @@ func main() {
 	queue, operationID, payload := os.Args[1], os.Args[2], os.Args[3]
 
 	envelope := leasebus.Envelope{Name: "shop.order.charge", OperationId: operationID, Payload: json.RawMessage(payload)}
-	sent, _, err := client.New().MessagesAPI.Send(context.Background(), queue).Envelope(envelope).Execute()
+	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
+	defer cancel()
+
+	var sent *leasebus.Sent
+	send := client.New().MessagesAPI.Send(ctx, queue).Envelope(envelope)
+	err := client.Repeat(ctx, func() (response *http.Response, err error) {
+		sent, response, err = send.Execute()
+		return
+	})
 
 	switch problem, refused := client.Problem(err); {
 	case refused:

@@ -3,11 +3,15 @@ package main
 
 import (
 	"context"
+	"crypto/rand"
+	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
 	"log"
+	"net/http"
+	"time"
 
 	"example/client"
 	"example/leasebus"
@@ -15,20 +19,61 @@ import (
 
 var api = client.New()
 
-func charge(payload json.RawMessage) (json.RawMessage, error) {
-	var order struct{ Amount string }
+// charge is the work. Its context ends if the lease is lost.
+func charge(ctx context.Context, payload json.RawMessage) (json.RawMessage, error) {
+	var order struct {
+		Amount  string
+		Seconds float64
+	}
 	if err := json.Unmarshal(payload, &order); err != nil || order.Amount == "" {
 		return nil, errors.New("the order has no amount")
 	}
-	return json.Marshal(map[string]string{"charged": order.Amount})
+	select {
+	case <-time.After(seconds(order.Seconds)):
+		return json.Marshal(map[string]string{"charged": order.Amount})
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
 }
 
-func settle(ctx context.Context, delivery leasebus.Delivery, nextQueue string) (outcome string, err error) {
-	result, failure := charge(delivery.Payload)
+func seconds(count float64) time.Duration {
+	return time.Duration(count * float64(time.Second))
+}
+
+func isLost(err error) bool {
+	problem, _ := client.Problem(err)
+	return problem.Code == "lease_lost"
+}
+
+// keepLease extends the lease three times in each of its lengths, so that one try may fail, until ctx ends.
+func keepLease(ctx context.Context, delivery leasebus.Delivery, lost func()) {
+	period := seconds(delivery.LeaseSeconds / 3)
+	ticker := time.NewTicker(period)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+			try, cancel := context.WithTimeout(ctx, period)
+			_, _, err := api.ReceiptsAPI.Extend(try, delivery.Receipt).ExtendRequest(leasebus.ExtendRequest{}).Execute()
+			cancel()
+			if isLost(err) {
+				lost()
+			}
+		}
+	}
+}
+
+func handle(ctx context.Context, delivery leasebus.Delivery, nextQueue string) (outcome string, err error) {
+	work, stop := context.WithCancel(ctx)
+	defer stop()
+	go keepLease(work, delivery, stop)
+
+	result, failure := charge(work, delivery.Payload)
 	if failure != nil {
 		reject := leasebus.RejectRequest{Reason: leasebus.PtrString(failure.Error())}
-		_, err = api.ReceiptsAPI.Reject(ctx, delivery.Receipt).RejectRequest(reject).Execute()
-		return "rejected", err
+		return "rejected", client.Repeat(ctx, api.ReceiptsAPI.Reject(ctx, delivery.Receipt).RejectRequest(reject).Execute)
 	}
 	ack := leasebus.AckRequest{Result: result}
 	if nextQueue != "" { // stored with the ack, or not at all
@@ -36,24 +81,38 @@ func settle(ctx context.Context, delivery leasebus.Delivery, nextQueue string) (
 			{Queue: &nextQueue, Name: delivery.Name, OperationId: delivery.OperationId, Payload: delivery.Payload},
 		}
 	}
-	_, err = api.ReceiptsAPI.Ack(ctx, delivery.Receipt).AckRequest(ack).Execute()
-	return "acked", err
+	return "acked", client.Repeat(ctx, api.ReceiptsAPI.Ack(ctx, delivery.Receipt).AckRequest(ack).Execute)
+}
+
+func claim(ctx context.Context, queue string) []leasebus.Delivery {
+	id := make([]byte, 16) // with it, a repeat gets the message whose answer was lost
+	if _, err := rand.Read(id); err != nil {
+		log.Fatal(err)
+	}
+	request := api.MessagesAPI.Claim(ctx, queue).ClaimRequest(leasebus.ClaimRequest{
+		WaitSeconds: leasebus.PtrFloat64(30),
+		ClaimId:     leasebus.PtrString(hex.EncodeToString(id)),
+	})
+	var claimed *leasebus.Claimed
+	err := client.Repeat(ctx, func() (response *http.Response, err error) {
+		claimed, response, err = request.Execute()
+		return
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	return claimed.Deliveries
 }
 
 func main() {
 	flag.Parse()
 	queue, nextQueue := flag.Arg(0), flag.Arg(1)
 	ctx := context.Background()
-	claim := leasebus.ClaimRequest{WaitSeconds: leasebus.PtrFloat64(30), LeaseSeconds: leasebus.PtrFloat64(60)}
 
 	for {
-		claimed, _, err := api.MessagesAPI.Claim(ctx, queue).ClaimRequest(claim).Execute()
-		if err != nil {
-			log.Fatal(err)
-		}
-		for _, delivery := range claimed.Deliveries {
-			outcome, err := settle(ctx, delivery, nextQueue)
-			if problem, _ := client.Problem(err); problem.Code == "lease_lost" {
+		for _, delivery := range claim(ctx, queue) {
+			outcome, err := handle(ctx, delivery, nextQueue)
+			if isLost(err) {
 				outcome = "lost"
 			} else if err != nil {
 				log.Fatal(err)

@@ -49,7 +49,7 @@ class Study:
         figure = f"{number(statistics.median(ours))}/s, {share:.0f}% of {number(statistics.median(usual))}/s"
         self.report(title, figure, at_least(share, percent, "%"))
 
-    async def look(self, title: str, service: Leasebus, path: str, target_ms: float = 100) -> None:
+    async def time_read(self, title: str, service: Leasebus, path: str, target_ms: float = 100) -> None:
         latencies = []
         async with service.client() as client:
             for _ in range(9):
@@ -77,8 +77,8 @@ async def backlog(study: Study, state: str, fields: bytes = b"") -> None:
         if counts[state] < min(study.backlog, 100_000):
             raise BenchError(f"the backlog is not {state}: {counts}")
         await study.throughput(f"{title}: lifecycles", lambda: rate(service, lifecycle()))
-        await study.look(f"{title}: a page of 100", service, f"{PATH}/messages?state={state}&limit=100")
-        await study.look(f"{title}: the queue's counts", service, PATH)
+        await study.time_read(f"{title}: a page of 100", service, f"{PATH}/messages?state={state}&limit=100")
+        await study.time_read(f"{title}: the queue's counts", service, PATH)
         study.limit(f"{title}: memory", resident_bytes(service.pid) / 1e6, " MB", 150)
 
 
@@ -86,7 +86,7 @@ async def queues(study: Study) -> None:
     async with study.leasebus() as service:
         names = await create_queues(service, 1000)
         await study.throughput("1,000 queues: lifecycles", lambda: rate(service, lifecycle(queues=names)))
-        await study.look("1,000 queues: a page of queues", service, "/queues")
+        await study.time_read("1,000 queues: a page of queues", service, "/queues")
 
 
 async def groups(study: Study) -> None:
@@ -105,7 +105,7 @@ async def tenant_at_its_limit(study: Study) -> None:
         study.report(
             f"{title}: the others' lifecycles", f"{share:.0f}% of {number(before)}/s", at_least(share, 75, "%")
         )
-        await study.look(f"{title}: the busiest tenants", service, f"{PATH}/tenants")
+        await study.time_read(f"{title}: the busiest tenants", service, f"{PATH}/tenants")
 
 
 async def small_tenant(study: Study) -> None:

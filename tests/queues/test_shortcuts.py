@@ -15,10 +15,12 @@ from leasebus.store.database import Shortcuts
 from leasebus.store.operations.settling import COMPLETE, transition
 from leasebus.store.rows import StateRow
 from leasebus.store.statements import Query, fetch
-from leasebus.store.tables import messages, notes, states
+from leasebus.store.tables import messages, notes, states, stripes
+from tests.production.helpers import instance
 from tests.support.api import Queue, answer, client, envelope, ids
 from tests.support.service import Clock, start
-from tests.support.sql import execute
+from tests.support.sql import connect, execute
+from tests.support.waiting import until
 
 TICK = 3600
 TIMES = {"at", "sent_at", "expires_at", "dies_at"}
@@ -113,6 +115,24 @@ async def test_shortcuts_agree_with_the_general_path(database, database_url, req
 
     assert not taken
     assert with_shortcuts == general
+
+
+@pytest.mark.databases("postgresql")
+async def test_a_claim_that_waited_for_its_stripe_sees_what_was_leased_meanwhile(database_url):
+    async def both_wait():
+        waiting = "datname = current_database() AND wait_event_type = 'Lock'"
+        return await execute(database_url, f"SELECT count(*) FROM pg_stat_activity WHERE {waiting}") == [(2,)]
+
+    async with instance(database_url) as here, instance(database_url) as there:
+        sent = await here.fill(2)
+        async with connect(database_url, "READ COMMITTED") as holder:
+            await holder.execute(stripes.select().with_for_update())
+            claims = asyncio.gather(here.claim(claim_id="c"), there.claim(claim_id="c"))
+            await until(both_wait)
+        first, repeat = await claims
+
+    assert first == repeat
+    assert ids(first) == sent[:1]
 
 
 async def state_rows(url):

@@ -11,6 +11,7 @@ from leasebus.model.signing import NO_STRIPE
 from leasebus.model.times import SECOND
 from leasebus.queues.peers import Peers
 from leasebus.store import lanes
+from leasebus.store.dialects.postgresql import PostgreSQL
 from leasebus.store.hooks import groups, tenants
 from leasebus.store.operations import budgets, claiming, sending, settling, state_rows, stripes
 from leasebus.store.rows import StateRow
@@ -152,6 +153,8 @@ def a_change_is_answered_before_the_others_have_it(patch):
 @breaks(checker.CLAIM_ID, BETWEEN_INSTANCES)
 def two_instances_do_not_take_turns_at_one_claim_id(patch):
     patch(stripes, "of_claim", lambda _: NO_STRIPE)
+    # The shortcut is over too quickly for a short run to hit the race. test_shortcuts.py forces it there.
+    patch(PostgreSQL, "shortcuts", PostgreSQL.shortcuts._replace(lease=None))
 
 
 @pytest.mark.databases("sqlite")

@@ -45,7 +45,7 @@ class Database(ABC):
 
     shared: ClassVar[bool]  # whether several processes can use it at once
     shortcuts = Shortcuts()
-    # Small enough that senders, claimers and ackers overlap, instead of moving from one to the next as a herd.
+    # Small enough that the transactions of sends, claims and acks overlap, instead of all clients moving in step.
     transaction_weight = MIB
 
     def __init__(self) -> None:

@@ -90,7 +90,7 @@ class InsertNumbered(Insert):
 
 
 class Upsert(Insert):
-    """Inserts `rows`, or overwrites those with the same primary key. It has no plan that could go wrong."""
+    """Inserts `rows`, or overwrites those with the same primary key. Unlike an UPDATE, it cannot get a bad plan."""
 
     def __init__(self, table: Table, *, keep: Literal["new", "lowest", "highest"] = "new") -> None:
         super().__init__(table)

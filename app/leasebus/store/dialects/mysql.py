@@ -249,8 +249,9 @@ class MySQL(PooledDatabase):
 def _check(variables: Mapping[str, str], *, relaxed: bool) -> None:
     version = variables["version"]
     numbers = tuple(int(number) for number in re.findall(r"\d+", version)[:3])
-    if numbers < ((10, 6) if "MariaDB" in version else (8, 0, 1)):  # the first with SKIP LOCKED
-        raise StartupError(f"MySQL 8 or MariaDB 10.6 or later is needed, and this is {version}. Upgrade the server.")
+    # The first with both SKIP LOCKED and an expression as a column's default, which the outbox has.
+    if numbers < ((10, 6) if "MariaDB" in version else (8, 0, 13)):
+        raise StartupError(f"MySQL 8.0.13, MariaDB 10.6 or later is needed, and this is {version}. Upgrade the server.")
     logs = variables["log_bin"] == "ON"
     if logs and variables.get("binlog_format") == "STATEMENT":
         raise StartupError("The database has binlog_format=STATEMENT, which cannot log a claim. Set it to ROW.")

@@ -121,7 +121,7 @@ def _lease_statement(before: str = "", condition: str = "", after: str = "") -> 
 
 _LEASE = _lease_statement()
 # A statement cannot see what was committed while it waited for a lock. So this one runs twice in its round trip:
-# first with `stripes`, when it only locks them, and then with `keys`. A row of nulls says that a key holds a lease.
+# first with `lock_only`, when counting the stripes locks them. A row of nulls says that a key holds a lease.
 _LEASE_WITH_KEYS = _lease_statement(
     before="""
         stripes AS MATERIALIZED (
@@ -131,7 +131,9 @@ _LEASE_WITH_KEYS = _lease_statement(
             WHERE at > {now} LIMIT 1
         ),
     """,
-    condition="WHERE (SELECT count(*) FROM stripes) = 0 AND NOT EXISTS (SELECT FROM held)",
+    condition="""
+        WHERE CASE WHEN {lock_only} THEN (SELECT count(*) FROM stripes) < 0 ELSE NOT EXISTS (SELECT FROM held) END
+    """,
     after=f"UNION ALL SELECT {', '.join('NULL' for _ in fields(Leased))} FROM held",
 )
 
@@ -152,8 +154,8 @@ def _lease(
     terms = {"rows": rows, "max_bytes": max_bytes, "token": token, **by_spec}
     if not (given := [key for key in keys if key is not None]):
         return (yield _LEASE(**terms))
-    locking = {"stripes": list(map(stripes.of_claim, given)), "keys": []}
-    leased = yield _LEASE_WITH_KEYS(**terms, stripes=[], keys=given, first_with=locking)
+    terms |= {"keys": given, "stripes": list(map(stripes.of_claim, given)), "lock_only": False}
+    leased = yield _LEASE_WITH_KEYS(**terms, first_with={"lock_only": True, "keys": []})
     return None if leased and leased[0][0] is None else leased
 
 

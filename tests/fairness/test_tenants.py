@@ -138,3 +138,17 @@ async def test_a_queues_first_tenant_is_claimable_on_another_instance(database_u
         claim = await parked(here)
         await there.send("second", tenant="b")
         assert ids(await soon(claim)) == ["second"]
+
+
+async def test_edits_that_are_overdue_do_not_put_their_tenant_first(queue):
+    edit = partial(queue.send, tenant="busy", debounce={"key": "product", "seconds": 0})
+    await queue.fill(9, tenant="busy")
+    await edit()
+    await queue.send(tenant="quiet")
+
+    taken = []
+    for _ in range(2):
+        await edit()
+        taken += await queue.claim()
+
+    assert tenants(taken) == ["busy", "quiet"]

@@ -107,13 +107,16 @@ def heads(after: Iterable[tuple[Turn, int]], count: int) -> Operation[dict[tuple
 
 
 def give(tx: Transaction, rows: Iterable[StateRow], offset: int = 0) -> Operation[None]:
-    """See that these waiting messages' tenants have a turn by the time that each is due."""
+    """See that these waiting messages' tenants have a turn once each is due. `offset` is added to the rows' times."""
     earliest: dict[tuple[int, bytes | None], int] = {}
     for row in rows:
         key = lanes.first(row.queue_id) + lanes.waiting(row.priority), row.tenant_key
         earliest[key] = min(row.at + offset, earliest.get(key, row.at + offset))
-    yield _LOWER(rows=[(*key, at, at) for key, at in earliest.items()])
-    for (lane, _), at in earliest.items():
+    # Never in the past, or a tenant could go to the front again and again by sending what is overdue.
+    now = yield from tx.now()
+    given = [(*key, max(due, now), due) for key, due in earliest.items()]
+    yield _LOWER(rows=given)
+    for lane, _, at, _ in given:
         tx.changes.falls_due(lanes.of_tenants(lane), at)
 
 

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Concatenate, ParamSpec, TypeVar
 
 from leasebus.model.errors import Unavailable
@@ -13,7 +12,7 @@ from leasebus.store.hooks import HOOKS
 from leasebus.store.statements import Operation
 from leasebus.store.transaction import Transaction
 
-from .background import Background
+from .background import Background, survive
 from .catalog import Catalog
 from .clock import Clock
 from .peers import LATE, Peers
@@ -72,8 +71,7 @@ class Writer:
             self._publish(changes)
             if changes.due and changes.now + (time.monotonic() - began) * SECOND - min(changes.due.values()) > LATE:
                 # Other instances' watermarks may have passed these messages. If this fails, they will rescan.
-                with suppress(Unavailable):
-                    await self._peers.synchronize()
+                await survive(self._peers.synchronize())
             return result
         raise Unavailable("Other instances keep storing the same ids at the same moment. Repeat the call.")
 

@@ -1,7 +1,7 @@
 """Claims, served in batches: one transaction leases messages for every claim that arrived during the last."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
@@ -11,7 +11,9 @@ from leasebus.model.envelope import largest_size
 from leasebus.model.errors import Unavailable
 from leasebus.model.limits import Limits
 from leasebus.model.times import from_seconds
+from leasebus.store import lanes
 from leasebus.store.database import Database
+from leasebus.store.hooks.limits import count_leases
 from leasebus.store.operations import claiming, state_rows
 from leasebus.store.operations.claiming import ClaimSpec, Leased, QueueClaim
 
@@ -186,6 +188,8 @@ class Claims:
         # Only history: the leases stand whether or not it gets written.
         if lapses := [message.lapse() for message in leased if message.lapsed_by is not None]:
             await survive(self._database.write(state_rows.save_notes, lapses))
+        if leased:
+            await survive(self._count_under_new_limits(filter(None, records), leased))
         size = sum([message.size for message in leased])
         truncated = size > 0 and size + largest_size(self._limits) > self._limits.body_bytes
         remaining = iter(answers)
@@ -193,6 +197,17 @@ class Claims:
             _Served(list(islice(remaining, len(taken.claims))) if record else [[] for _ in taken.claims], truncated)
             for taken, record in zip(batch, records, strict=True)
         ]
+
+    async def _count_under_new_limits(self, before: Iterable[QueueRecord], leased: Sequence[Leased]) -> None:
+        """A change of `max_leased` counts the leases that are out, but misses those of a batch that it overtakes."""
+        if not self._peers.current:
+            await self._peers.renew()
+        for record in before:
+            limits = self._catalog.settings[record.id].limits
+            if limits.caps_leases and limits != record.settings.limits:
+                ids = [message.id for message in leased if message.lane // lanes.WIDTH == record.id]
+                if ids:
+                    await self._writer.write(count_leases, record.id, ids)
 
     def _answer(self, taken: _Taken, served: _Served) -> None:
         queue = taken.queue

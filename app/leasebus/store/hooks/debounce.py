@@ -1,6 +1,6 @@
 """Debounce: a message supersedes the one in its queue with the same key that has never been delivered.
 
-`debounces` names the latest message of each key. Whoever reads or writes a key's row holds the key's stripe.
+`debounces` names the latest message of each key. A send holds the key's stripe, and maintenance locks the row itself.
 """
 
 from collections.abc import Iterable, Sequence

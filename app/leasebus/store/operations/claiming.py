@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from itertools import accumulate, islice, starmap
+from itertools import accumulate, islice, product, starmap
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeAlias
 
@@ -18,7 +18,7 @@ from ..changes import Event
 from ..rows import Note, StateRow
 from ..statements import NOW, WITH_CONTENT, Each, LaneScan, Operation, Query, Row, clock, one_of, param, select_by
 from ..tables import by_claim, by_lane, messages, states
-from ..transaction import Transaction
+from ..transaction import Hook, Transaction
 from . import stripes
 
 LANES = ARRAY(BigInteger())
@@ -80,10 +80,12 @@ _DUE = LaneScan(
     watermark=BigInteger(),
     count=BigInteger(),
 )
-# A hook may select a row that it has not locked, and that has finished since. A limit is judged at one moment, which
-# must be the moment of its leases too.
+# A hook may select a row that it has not locked, and that has since finished or had its lapsed lease extended.
+# A limit is judged at one moment, which must be the moment of its leases too.
 _TAKE = Query(
-    take(func.coalesce(param("leased_at"), NOW)).where(one_of(states.c.id, "ids"), _PLACE.not_in(lanes.FINISHED))
+    take(func.coalesce(param("leased_at"), NOW)).where(
+        one_of(states.c.id, "ids"), _PLACE.in_(lanes.DELIVERABLE), states.c.at <= NOW
+    )
 )
 _LEASED = Query(
     select(*LEASE_COLUMNS, *CONTENT_COLUMNS)
@@ -208,7 +210,13 @@ def claim(tx: Transaction, claims: Sequence[QueueClaim], max_bytes: int) -> Oper
     """
     specs = [spec for each in claims for spec in each.specs]
     keys = [spec.key for spec in specs if spec.key is not None]
-    hooked = [stripe for hook in tx.hooks for each in claims for stripe in hook.stripes_to_select(tx, each.queue_id)]
+    # Asked once: settings can change during a transaction, and a hook must never select without its stripes.
+    hooks: defaultdict[int, list[Hook]] = defaultdict(list)  # by queue id
+    hooked: list[int] = []
+    for each, hook in product(claims, tx.hooks):
+        if named := list(hook.stripes_to_select(tx, each.queue_id)):
+            hooks[each.queue_id].append(hook)
+            hooked += named
     token = tokens.new(tx.estimated_now)
     rows: Sequence[Row] | None = None
     held: Mapping[int | None, list[Leased]] = {}
@@ -220,7 +228,7 @@ def claim(tx: Transaction, claims: Sequence[QueueClaim], max_bytes: int) -> Oper
         held = (yield from _held(keys)) if keys else {}
         unserved = [QueueClaim(id, mark, [s for s in some if s.key not in held]) for id, mark, some in claims]
         asking = [each for each in unserved if each.specs and each.watermark is not None]
-        rows = (yield from _lease(tx, asking, max_bytes, token)) if asking else ()
+        rows = (yield from _lease(tx, asking, hooks, max_bytes, token)) if asking else ()
 
     answers = [held.get(spec.key, []) for spec in specs]
     asked = [each.watermark is not None and spec.key not in held for each in claims for spec in each.specs]
@@ -243,11 +251,12 @@ def _record(tx: Transaction, leased: Sequence[Leased]) -> None:
             changes.counts[lane // lanes.WIDTH, Event.LAPSE] += count
 
 
-def _lease(tx: Transaction, claims: Sequence[QueueClaim], max_bytes: int, token: int) -> Operation[Sequence[Row]]:
-    hooks = {each.queue_id: [hook for hook in tx.hooks if hook.stripes_to_select(tx, each.queue_id)] for each in claims}
-    leased_at = (yield from tx.now()) if any(hooks.values()) else None
+def _lease(
+    tx: Transaction, claims: Sequence[QueueClaim], hooks: Mapping[int, Sequence[Hook]], max_bytes: int, token: int
+) -> Operation[Sequence[Row]]:
+    leased_at = (yield from tx.now()) if hooks else None
     due: defaultdict[int, list[Candidate]] = defaultdict(list)  # of the queues without hooks, which are read together
-    scans = [(lanes.claimable(c.queue_id), c.watermark, c.max_messages) for c in claims if not hooks[c.queue_id]]
+    scans = [(lanes.claimable(c.queue_id), c.watermark, c.max_messages) for c in claims if c.queue_id not in hooks]
     for candidate in sorted(starmap(Candidate, (yield _DUE(rows=scans)) if scans else ())):
         due[candidate.lane // lanes.WIDTH].append(candidate)
 
@@ -256,7 +265,7 @@ def _lease(tx: Transaction, claims: Sequence[QueueClaim], max_bytes: int, token:
     first, room = 0, max_bytes
     for each in claims:
         selected = _fitting(due[each.queue_id], room) if room > 0 else []
-        if hooks[each.queue_id] and room > 0:
+        if each.queue_id in hooks and room > 0:
             select: Select = _in_order
             for hook in reversed(hooks[each.queue_id]):
                 select = partial(hook.select, tx, inner=select)

@@ -1,11 +1,13 @@
 """A burst of sends with one key becomes one run."""
 
 import asyncio
+from unittest.mock import AsyncMock
 
 import pytest
 
 from tests.production.helpers import instance, on_servers
 from tests.support.api import Queue, answer, envelope, ids, invalid
+from tests.support.service import Clock
 from tests.support.sql import execute
 
 
@@ -126,3 +128,19 @@ async def test_racing_sends_leave_one_message(database_url):
 )
 async def test_wrong_terms_are_refused_by_name(queue, fields, field):
     assert invalid(await queue.post("messages", **envelope(**fields))) == field
+
+
+@on_servers
+@pytest.mark.parametrize(("priority", "waits"), [(5, 0), (9, 1)])
+async def test_an_overdue_run_waits_for_other_instances_only_if_it_changes_lane(database_url, priority, waits):
+    async with instance(database_url) as here, instance(database_url) as there:
+        await there.send(priority=5, **debounce(0))
+        Clock(here.service, there.service).advance(60)
+        await here.service.queues.claims.finish()
+        peers = there.service.queues.peers
+        peers.synchronize = AsyncMock(wraps=peers.synchronize)
+
+        await there.send("last", priority=priority, **debounce(0))
+
+        assert ids(await here.claim(2)) == ["last"]
+        assert peers.synchronize.await_count == waits

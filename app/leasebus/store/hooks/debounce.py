@@ -11,6 +11,7 @@ from sqlalchemy import BigInteger, LargeBinary, delete, select
 from leasebus.model.envelope import PreparedMessage
 from leasebus.model.times import SECOND
 
+from .. import lanes
 from ..changes import Event
 from ..operations import state_rows, stripes
 from ..operations.sending import ID_OF_OPERATION
@@ -61,18 +62,31 @@ class Debounce(Hook):
         stored, latest = [row for row, _ in runs.values()], {}
         for key, debounce, each in debounced:
             earlier, began = runs.get(key, (None, now))
+            # Past the deadline this is a time gone by, which keeps the run's place in a backlog.
+            each.row.reschedule(min(debounce.delay, began + debounce.max_delay - now))
             if earlier:
+                if _goes_below_watermarks(each.row, earlier, now):
+                    tx.changes.falls_due(each.row.lane, now + each.row.at)
                 earlier.cancel(now if earlier.id else 0)  # the times of a row that is not yet stored count from now
                 earlier.superseded_by = each.message.operation_id
                 tx.changes.counts[each.queue_id, Event.SUPERSEDE] += 1
-            # Past the deadline this is a time gone by, which keeps the run's place in a backlog.
-            each.row.reschedule(min(debounce.delay, began + debounce.max_delay - now))
             runs[key] = each.row, began
             latest[key] = _Run(
                 key, each.queue_id, each.message.operation_id, now, began, now + debounce.delay + _CHECK_EVERY
             )
         yield from state_rows.save(tx, stored)
         yield _SAVE(rows=list(latest.values()))
+
+
+def _goes_below_watermarks(new: StateRow, earlier: StateRow, now: int) -> bool:
+    """If so, the send must wait for every instance to hear of it, and the sends behind it wait too.
+
+    Usually a message that is due in the past goes in behind the one that it supersedes, which has kept every
+    watermark down. One with a TTL may have stopped doing so by the time of the commit.
+    """
+    earlier_delay = earlier.at - now if earlier.id else earlier.at
+    is_behind = earlier.lane == new.lane and earlier_delay <= new.at and earlier.dies_at is None
+    return new.at < 0 and new.place in lanes.CLAIMABLE and not is_behind
 
 
 def _open_runs(tx: Transaction, keys: Iterable[bytes]) -> Operation[dict[bytes, tuple[StateRow, int]]]:

@@ -139,7 +139,7 @@ class EnqueueBatch:
         for (lane, delay), count in delays.items():
             changes.counts[lane // lanes.WIDTH, Event.SEND] += count
             if lane % lanes.WIDTH in lanes.CLAIMABLE:
-                changes.falls_due(lane, changes.now + delay)
+                changes.falls_due(lane, changes.now + max(0, delay))  # a hook that backdates one publishes that
 
     def _find_earlier(self) -> Operation[None]:
         ids = self._tx.queue_ids

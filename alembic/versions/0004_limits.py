@@ -19,12 +19,13 @@ def upgrade() -> None:
 
     create_table(
         "leasebus_turns",
-        sa.Column("lane", sa.BigInteger, primary_key=True, autoincrement=False),
-        sa.Column("tenant_key", key(16), primary_key=True),
+        sa.Column("lane", sa.BigInteger, nullable=False),
+        sa.Column("tenant_key", key(16), nullable=False),
         sa.Column("at", sa.BigInteger, nullable=False),
         sa.Column("head_at", sa.BigInteger, nullable=False),
+        sa.PrimaryKeyConstraint("tenant_key", "lane"),
     )
-    create_index("leasebus_turns_by_time", "leasebus_turns", ["lane", "at", "tenant_key"])
+    create_index("leasebus_turns_by_time", "leasebus_turns", ["lane", "at", "tenant_key"], sa.text("head_at >= 0"))
 
     create_table(
         "leasebus_budgets",

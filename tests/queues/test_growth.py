@@ -6,7 +6,8 @@ import pytest
 from sqlalchemy import make_url
 
 from leasebus.store.tables import metadata
-from tests.support.api import Queue, answer, client, ids
+from tests.production.helpers import instance
+from tests.support.api import Queue, answer, client, envelope, ids
 from tests.support.service import start
 from tests.support.sql import execute
 
@@ -66,6 +67,24 @@ async def test_a_backlog_added_after_plans_are_cached_is_not_read(database, mete
     assert one_scan >= 4 * BACKLOG, "the meter is broken"
     # Any one statement that read any one of the backlogs would exceed this.
     assert 0 < after - before < ROUNDS * BACKLOG
+
+
+@pytest.mark.databases("sqlite", "postgresql")  # MySQL is told which index to use
+async def test_tenants_at_their_limit_are_not_read(database, meter):
+    async with instance(meter.url) as queue:
+        await queue.configure(limits={"per_tenant": {"max_leased": 1}})
+        await queue.fill(BACKLOG, tenant="0")
+        await analyse(database, meter.url)  # while there is one tenant
+        for _ in range(2):
+            await queue.send_batch(envelope(tenant=str(number)) for number in range(1000))
+        assert len(await queue.claim(1000)) == 1000
+
+    before = await meter.rows_read()
+    async with instance(meter.url) as queue:
+        for _ in range(2 * ROUNDS):
+            await queue.ack(await queue.deliver(tenant="small"))
+
+    assert 0 < await meter.rows_read() - before < ROUNDS * 1000
 
 
 async def test_statistics_gathered_at_one_row_do_not_make_a_claim_take_too_many(queue, database, database_url):

@@ -6,10 +6,9 @@ from msgspec.structs import asdict, replace
 
 from leasebus.model.queue import QueueChanges
 from leasebus.model.states import State
-from leasebus.store import lanes
 from leasebus.store.database import Database
 from leasebus.store.hooks import limits
-from leasebus.store.operations import reading, settling
+from leasebus.store.operations import reading, settling, turns
 from leasebus.store.operations.reading import Selection
 from leasebus.store.operations.state_rows import CHUNK_ROWS
 
@@ -44,10 +43,10 @@ class Configuring:
                 if counts_leases:
                     await self._writer.write(limits.count_leases, record.id, ids)
         if changes.limits and record.has_tenants:
-            for place in lanes.WAITING:
-                after: bytes | None = b""
-                while after is not None:
-                    after = await self._writer.write(limits.resume_turns, lanes.first(record.id) + place, after)
+            after = b""
+            while keys := await self._database.read(turns.tenant_keys_after, record.id, after):
+                await self._writer.write(limits.resume_turns, record.id, keys)
+                after = keys[-1]
 
     async def _leased(self, queue_id: int) -> AsyncIterator[list[int]]:
         """The ids of the leased messages, some at a time."""

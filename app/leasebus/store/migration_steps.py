@@ -14,7 +14,7 @@ def add_column(table: str, column: sa.Column[Any]) -> None:
         op.add_column(table, column)
 
 
-def create_table(name: str, *columns: sa.Column[Any]) -> None:
+def create_table(name: str, *columns: sa.Column[Any] | sa.Constraint) -> None:
     op.create_table(name, *columns, if_not_exists=True, mysql_engine="InnoDB", mysql_charset="ascii")
 
 

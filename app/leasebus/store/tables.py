@@ -10,6 +10,7 @@ from sqlalchemy import (
     Integer,
     LargeBinary,
     MetaData,
+    PrimaryKeyConstraint,
     SmallInteger,
     String,
     Table,
@@ -95,15 +96,23 @@ states = Table(
     sqlite_autoincrement=True,
 )
 
+# True of every turn. A planner may use `turns_by_time` only for a statement that says this. Otherwise it would
+# search all of a queue's turns in it for one tenant's.
+IN_TIME_INDEX = text("head_at >= 0")
+
 # When each tenant is next served, at each priority at which it has waiting messages.
 turns = Table(
     "leasebus_turns",
     metadata,
-    Column("lane", BigInteger, primary_key=True, autoincrement=False),  # the waiting lane of its queue and priority
-    Column("tenant_key", key(16), primary_key=True),
+    Column("lane", BigInteger, nullable=False),  # the waiting lane of its queue and priority
+    Column("tenant_key", key(16), nullable=False),
     Column("at", BigInteger, nullable=False),
     Column("head_at", BigInteger, nullable=False),  # none of its messages is due before this
-    turns_by_time := Index("leasebus_turns_by_time", "lane", "at", "tenant_key"),
+    # With the lane first, PostgreSQL may look for a list of tenants by reading the whole lane.
+    PrimaryKeyConstraint("tenant_key", "lane"),
+    turns_by_time := Index(
+        "leasebus_turns_by_time", "lane", "at", "tenant_key", postgresql_where=IN_TIME_INDEX, sqlite_where=IN_TIME_INDEX
+    ),
 )
 
 # What is left of each queue's limits, and of each tenant's.

@@ -63,10 +63,7 @@ def count_leases(tx: Transaction, queue_id: int, ids: Sequence[int]) -> Operatio
     yield from budgets.save(budget for budget in found.values() if budget.state.holders)
 
 
-def resume_turns(tx: Transaction, lane: int, after: bytes) -> Operation[bytes | None]:
-    """Have a page of tenants judged afresh under changed limits. Returns where to go on from."""
-    yield from stripes.lock(tx, [budgets.queue_stripe(lane // lanes.WIDTH)])
-    keys = [turn.tenant_key for turn in (yield from turns.page(lane, after))]
-    if keys:
-        yield from turns.resume(tx, lane // lanes.WIDTH, keys)
-    return keys[-1] if len(keys) == state_rows.CHUNK_ROWS else None
+def resume_turns(tx: Transaction, queue_id: int, tenant_keys: Sequence[bytes]) -> Operation[None]:
+    """Have these tenants judged afresh under changed limits."""
+    yield from stripes.lock(tx, [budgets.queue_stripe(queue_id)])
+    yield from turns.resume(tx, queue_id, tenant_keys)

@@ -34,8 +34,8 @@ _TO_CHECK = Query(
     .order_by(budgets.c.check_at)
     .limit(CHUNK_ROWS)
 )
-# `size` is in no index, which keeps PostgreSQL from answering by a scan of the one on lanes.
-_HOLDERS = Query(select(*states.c["id", "lane", "at", "size"]).where(one_of(states.c.id, "ids")))
+# The order keeps PostgreSQL from answering by a scan of the index on lanes.
+_HOLDERS = Query(select(*states.c["id", "lane", "at"]).where(one_of(states.c.id, "ids")).order_by(states.c.id))
 
 
 class _State(msgspec.Struct):
@@ -166,7 +166,7 @@ def _prune(crowded: Collection[Budget], now: int) -> Operation[None]:
     live: dict[int, int] = {}
     for start in range(0, len(ids), 10 * CHUNK_ROWS):  # SQLite binds no more than 32,766 values
         rows = yield _HOLDERS(ids=ids[start : start + 10 * CHUNK_ROWS])
-        live |= {id: end for id, lane, end, _ in rows if lane % lanes.WIDTH in lanes.LEASED and end > now}
+        live |= {id: end for id, lane, end in rows if lane % lanes.WIDTH in lanes.LEASED and end > now}
     for budget in crowded:
         state = budget.state
         state.holders = {id for id in state.holders if id in live}

@@ -81,16 +81,18 @@ _DUE = LaneScan(
     count=BigInteger(),
 )
 # A hook may select a row that it has not locked, and that has since finished or had its lapsed lease extended.
+# Neither condition is written so that an index could serve it, which leaves the planner only the primary key.
 # A limit is judged at one moment, which must be the moment of its leases too.
 _TAKE = Query(
     take(func.coalesce(param("leased_at"), NOW)).where(
-        one_of(states.c.id, "ids"), _PLACE.in_(lanes.DELIVERABLE), states.c.at <= NOW
+        one_of(states.c.id, "ids"), _PLACE.in_(lanes.DELIVERABLE), NOW - states.c.at >= 0
     )
 )
 _LEASED = Query(
     select(*LEASE_COLUMNS, *CONTENT_COLUMNS)
     .select_from(WITH_CONTENT)
     .where(one_of(states.c.id, "ids"), states.c.token == param("token"))
+    .order_by(states.c.id)  # which pins the plan to the primary key
 )
 _BY_KEY = Query(select_by(by_claim, NOW, states).where(one_of(states.c.claim_key, "keys")))
 _CONTENT = Query(select(messages.c.id, *CONTENT_COLUMNS).where(one_of(messages.c.id, "ids")))

@@ -12,7 +12,7 @@ from sqlalchemy import BigInteger, LargeBinary, delete, select, update
 from .. import lanes
 from ..rows import StateRow
 from ..statements import Each, Operation, Query, Upsert, in_places, one_of, param, select_by
-from ..tables import by_turn, states, turns, turns_by_time
+from ..tables import IN_TIME_INDEX, by_turn, states, turns, turns_by_time
 from ..transaction import Transaction
 from .claiming import ALIVE, LANES, Candidate, Scan, first_due
 from .state_rows import CHUNK_ROWS
@@ -22,13 +22,13 @@ _IN_TIME_ORDER = turns.c.lane, turns.c.at, turns.c.tenant_key
 
 _DUE = Query(
     select_by(turns_by_time, turns)
-    .where(_IN_QUEUE, turns.c.at.between(param("watermark"), param("until")))
+    .where(IN_TIME_INDEX, _IN_QUEUE, turns.c.at.between(param("watermark"), param("until")))
     .order_by(*_IN_TIME_ORDER)
     .limit(param("count"))
 )
 _FIRST = Each(
     select_by(turns_by_time, turns.c.lane, turns.c.at)
-    .where(one_of(turns.c.lane, "lanes"), turns.c.at.between(param("watermark"), param("ceiling")))
+    .where(IN_TIME_INDEX, one_of(turns.c.lane, "lanes"), turns.c.at.between(param("watermark"), param("ceiling")))
     .order_by(*_IN_TIME_ORDER)
     .limit(1),
     lanes=LANES,
@@ -36,9 +36,9 @@ _FIRST = Each(
     ceiling=BigInteger(),
 )
 _PAGE = Query(
-    select(turns)
-    .where(turns.c.lane == param("lane"), turns.c.tenant_key > param("after"))
-    .order_by(turns.c.lane, turns.c.tenant_key)
+    select(turns.c.tenant_key)
+    .where(_IN_QUEUE, turns.c.tenant_key > param("after"))
+    .order_by(turns.c.tenant_key)
     .limit(CHUNK_ROWS)
 )
 # With plain equality PostgreSQL could drop the key from the ORDER BY, and choose another index.
@@ -93,8 +93,9 @@ def first(scans: Sequence[Scan], now: int) -> Operation[dict[int, int]]:
     return {lanes.of_tenants(lane): found[lane] for lane in sorted(found, key=found.__getitem__, reverse=True)}
 
 
-def page(lane: int, after: bytes) -> Operation[list[Turn]]:
-    return [Turn(*row) for row in (yield _PAGE(lane=lane, after=after))]
+def tenant_keys_after(queue_id: int, after: bytes) -> Operation[list[bytes]]:
+    """The next few of the tenants that have a turn, in order."""
+    return [key for (key,) in (yield _PAGE(first_lane=lanes.first(queue_id), after=after))]
 
 
 def heads(after: Iterable[tuple[Turn, int]], count: int) -> Operation[dict[tuple[bytes, int], list[Candidate]]]:

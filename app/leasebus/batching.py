@@ -54,13 +54,11 @@ class Batcher(Generic[Item, Result]):
 
     def submit(self, item: Item, weight: int = 1) -> asyncio.Future[Result]:
         """Cancelling the future withdraws an item that is still waiting, and never interrupts a batch."""
-        loop = asyncio.get_running_loop()
-        future: asyncio.Future[Result] = loop.create_future()
+        future: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
         self._backlog.append((item, weight, future))
         self.backlog_weight += weight
         if self.task is None:
-            # A batch serves many callers, so it must not run under the trace of the first.
-            self.task = loop.create_task(self._drain(), context=Context())
+            self._start()
         return future
 
     async def finish(self) -> None:
@@ -76,15 +74,25 @@ class Batcher(Generic[Item, Result]):
     async def after_batch(self, outcomes: Sequence[Result | Exception]) -> None:
         """For subclasses: runs once a batch's callers have their outcomes, before the next batch is taken."""
 
-    async def _drain(self) -> None:
-        try:
-            while batch := self._take():
-                outcomes = await isolating_faults(self._run, [item for item, _ in batch], self._item_at_fault)
-                for (_, future), outcome in zip(batch, outcomes, strict=True):
-                    _resolve(future, outcome)
-                await self.after_batch(outcomes)
-        finally:
+    def _start(self) -> None:
+        # A batch serves many callers, so it must not run under the trace of the first.
+        self.task = asyncio.create_task(self._drain(), context=Context())
+        self.task.add_done_callback(self._carry_on)
+
+    def _carry_on(self, ended: asyncio.Task[None]) -> None:
+        """A program that is stopping cancels every task, ours included, and those tasks may submit as they clean up."""
+        if self.task is ended:
             self.task = None
+            if any(not future.cancelled() for _, _, future in self._backlog):
+                self._start()
+
+    async def _drain(self) -> None:
+        while batch := self._take():
+            outcomes = await isolating_faults(self._run, [item for item, _ in batch], self._item_at_fault)
+            for (_, future), outcome in zip(batch, outcomes, strict=True):
+                _resolve(future, outcome)
+            await self.after_batch(outcomes)
+        self.task = None
 
     def _take(self) -> list[tuple[Item, asyncio.Future[Result]]]:
         batch: list[tuple[Item, asyncio.Future[Result]]] = []

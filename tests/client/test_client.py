@@ -1,5 +1,6 @@
 import asyncio
 import json
+import math
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -26,6 +27,7 @@ from leasebus.model.queue import Limit, QueueLimits
 from leasebus.model.states import Action
 from tests.client.relay import LOSE_ANSWER
 from tests.client.shelter import Adopt, Adopted
+from tests.support.waiting import PATIENCE
 
 
 async def claimed(client, queue="orders", **options):
@@ -213,6 +215,37 @@ async def test_a_cancelled_caller_harms_no_other_and_closing_finishes_the_rest(c
     await client.close()
     assert not (await second).duplicate
     assert [each.name for each in await client.claim("orders", max_messages=2)] == ["b"]
+
+
+@pytest.mark.parametrize("steps", [1, 2], ids=["about to go", "in flight"])
+async def test_a_task_can_still_send_when_a_shutdown_has_cancelled_every_task(client, steps):
+    async def work():
+        try:
+            await client.send("orders", envelope("started"))
+        finally:
+            await client.send("orders", envelope("stopped", operation_id="last"))
+
+    others = asyncio.all_tasks()
+    working = asyncio.create_task(work())
+    for _ in range(steps):
+        await asyncio.sleep(0)
+    for task in working, *asyncio.all_tasks() - others:
+        task.cancel()
+    await asyncio.wait([working], timeout=PATIENCE)
+    assert (await client.get_message("orders", "last")).name == "stopped"
+
+
+@pytest.mark.parametrize("number", [math.inf, math.nan])
+async def test_a_number_that_json_lacks_is_not_sent_as_the_default(client, number):
+    calls = {
+        "delay_seconds": lambda: client.send("orders", envelope("late", delay_seconds=number)),
+        "messages[0].ttl_seconds": lambda: client.send_batch("orders", [envelope("lasting", ttl_seconds=number)]),
+        "retention_seconds": lambda: client.put_queue("orders", retention_seconds=number),
+    }
+    for field, call in calls.items():
+        with pytest.raises(InvalidRequest) as refusal:
+            await call()
+        assert refusal.value.field == field
 
 
 async def test_handlers_and_other_senders_of_one_id_make_one_message(bus, client):

@@ -1,5 +1,6 @@
 """Making envelopes from Python values, and reading values back."""
 
+import math
 import os
 import sys
 from collections.abc import Mapping
@@ -13,7 +14,7 @@ from msgspec import UNSET, Raw, UnsetType
 from leasebus.model import raw_json
 from leasebus.model.delivery import FollowUp
 from leasebus.model.envelope import Debounce, Envelope, prepare
-from leasebus.model.errors import InvalidRequest
+from leasebus.model.errors import InvalidRequest, invalid, join_path
 from leasebus.model.limits import Limits
 from leasebus.model.states import Kind
 
@@ -79,11 +80,26 @@ def from_json(value: Raw | UnsetType) -> Any:
 
 def encode(request: msgspec.Struct) -> bytes:
     try:
-        return _encoder.encode(request)
+        encoded = _encoder.encode(request)
     except UnicodeEncodeError as error:
         raise InvalidRequest("A field holds half of a surrogate pair, which is not text.") from error
     except TypeError as error:
         raise InvalidRequest(f"A field has the wrong type: {error}.") from error
+    if b'seconds":null' in encoded:
+        _refuse_non_finite(request, "")
+    return encoded
+
+
+def _refuse_non_finite(value: object, path: str) -> None:
+    """msgspec writes infinity and NaN as null, which the service would take to mean the default."""
+    if isinstance(value, float) and not math.isfinite(value):
+        raise invalid("", path, "must be a finite number.")
+    if isinstance(value, msgspec.Struct):
+        for name in value.__struct_fields__:
+            _refuse_non_finite(getattr(value, name), join_path(path, name))
+    elif isinstance(value, list):
+        for at, item in enumerate(value):
+            _refuse_non_finite(item, f"{path}[{at}]")
 
 
 def check(encoded: bytes, limits: Limits = ANY_SIZE) -> FollowUp:

@@ -192,6 +192,9 @@ async def test_tasks_have_results_errors_retries_priorities_and_delays(shop, cli
             later = confirm.using(priority=priority, run_after=tomorrow).enqueue(7)
             assert confirm.get_result(later.id).task == later.task
 
+        columns = confirm.using(run_after=tomorrow, queue_name="default").enqueue({"name": 1, "age": 2})
+        assert list(confirm.get_result(columns.id).args[0]) == ["name", "age"]
+
         with pytest.raises(TaskResultDoesNotExist):
             confirm.get_result("unknown")
         with pytest.raises(TypeError):

@@ -31,7 +31,7 @@ from leasebus.model.message import AttemptError, Message
 from leasebus.model.states import State
 
 from . import AsyncClient, Bus, Metadata, Reject, blocking, command, envelope, from_json
-from .bus.messages import declaration_of
+from .payloads import Codec
 from .transactional import outbox
 
 # Django 6 has the framework. Its backport has the same modules, and is an installed app.
@@ -90,6 +90,7 @@ class TaskCall:
 
 
 bus.registry.fallback = TaskCall
+_CALLS = Codec(TaskCall, "payload")
 
 
 class TaskBackend(_backends.BaseTaskBackend):  # type: ignore[misc, name-defined]
@@ -110,7 +111,7 @@ class TaskBackend(_backends.BaseTaskBackend):  # type: ignore[misc, name-defined
         call = TaskCall(task.module_path, list(args), dict(kwargs), self.alias, task.priority, task.run_after)
         message = envelope(
             call.task,
-            declaration_of(TaskCall).write(call),
+            _CALLS.write(call, keep_order=True),
             priority=_priority(task.priority),
             available_at=task.run_after and task.run_after.astimezone(UTC),
         )
@@ -187,7 +188,7 @@ def _client() -> AsyncClient:
 
 
 def _call_in(message: Message | FollowUp) -> TaskCall:
-    call: TaskCall = declaration_of(TaskCall).read(b"" if message.payload is UNSET else bytes(message.payload))
+    call: TaskCall = _CALLS.read(b"" if message.payload is UNSET else bytes(message.payload))
     return call
 
 

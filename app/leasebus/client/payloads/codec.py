@@ -40,10 +40,13 @@ class Codec:
         """A value of this type, as pydantic makes it from another."""
         return self._adapter.validate_python(value)
 
-    def write(self, value: Any) -> Raw:
-        """Raises `InvalidRequest`, naming the field, unless the JSON reads back as an equal value."""
+    def write(self, value: Any, *, keep_order: bool = False) -> Raw:
+        """Raises `InvalidRequest`, naming the field, unless the JSON reads back as an equal value.
+
+        `keep_order` is for a message that is never written again under the same id, so its dicts need no sorting.
+        """
         try:
-            text = self._dump(_canonical(value, self._part))
+            text = self._dump(value if keep_order else _canonical(value, self._part))
         except RecursionError:
             raise _refusal(self._part, (), _TOO_DEEP) from None
         except ValueError as error:

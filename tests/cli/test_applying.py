@@ -42,6 +42,18 @@ async def test_a_file_is_applied_once_and_a_dry_run_changes_nothing(queue, http)
     assert '"payload":{"amount":19.90}' in (await http.get("/schedules/nightly")).text
 
 
+async def test_a_check_fails_while_anything_would_change_and_a_pause_is_no_change(http):
+    await leasebus("apply", "-", "--check", input=FILE, status=5)
+    assert len(await apply(FILE)) == len(RESOURCES)
+    answer(await http.post("/schedules/nightly/pause"))
+    await leasebus("apply", "-", "--check", input=FILE)
+
+    skipping = FILE + 'overlap = "skip"\n'
+    assert '"allow" -> "skip"' in (await leasebus("apply", "-", "--check", input=skipping, status=5)).stdout
+    assert await apply(skipping) == [("change", "schedules.nightly", "overlap")]
+    await leasebus("apply", "-", "--check", input=skipping)
+
+
 async def test_only_what_differs_is_changed_and_shown(queue):
     await apply(FILE)
     await queue.configure(backoff_seconds=7)

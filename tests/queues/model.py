@@ -36,6 +36,8 @@ class Message:
     cause: str | None = None
     finished: int | None = None
     erased: bool = False
+    cancel_requested: bool = False
+    original: object = None  # the payload that was sent, once it has been amended
 
     @property
     def unsettled(self):
@@ -84,7 +86,7 @@ class Model:
 
     def send(self, envelopes):
         """Whether each is a duplicate, or None for a conflict."""
-        known = {name: each.payload for name, each in self.messages.items()}
+        known = {name: each.original or each.payload for name, each in self.messages.items()}
         duplicates = []
         for envelope in envelopes:
             name = envelope["operation_id"]
@@ -134,7 +136,7 @@ class Model:
 
     def held_by(self, claim_id):
         leased = [each for each in self.messages.values() if self.state(each) == "leased"]
-        return [each for each in leased if claim_id and each.lease.claim_id == claim_id]
+        return [each for each in leased if claim_id and each.lease.claim_id == claim_id and not each.cancel_requested]
 
     def claimable(self):
         ready = [each for each in self.messages.values() if self.state(each) == "ready" and self.within_limits(each)]
@@ -171,6 +173,9 @@ class Model:
         lease.settled_by = action
         if action == "ack":
             message.finish("completed", self.now)
+        elif message.cancel_requested:
+            message.attempt -= action == "release"
+            message.finish("cancelled", self.now)
         elif action == "reject":
             message.finish("failed", self.now, "rejected")
         elif action == "retry" and message.attempt >= message.max_attempts:
@@ -188,6 +193,24 @@ class Model:
             and state in {None, self.state(each)}
             and group in {None, each.group}
         ]
+
+    def amend(self, operation_id, payload):
+        """The code of the refusal, if it is refused."""
+        if (message := self.messages.get(operation_id)) is None:
+            return "not_found"
+        if message.outcome != "failed":
+            return "wrong_state"
+        message.original, message.payload, message.lease = message.original or message.payload, payload, None
+        return None
+
+    def cancel_leased_too(self, selector):
+        """The messages it takes."""
+        leased = [
+            each for each in self.select(**selector) if self.state(each) == "leased" and not each.cancel_requested
+        ]
+        for message in leased:
+            message.cancel_requested = True
+        return leased + self.repair("cancel", selector)
 
     def repair(self, action, selector):
         """The messages it takes."""
@@ -213,7 +236,10 @@ class Model:
         for message in self.messages.values():
             if message.outcome or self.state(message) == "leased":
                 continue
-            if message.unsettled and message.attempt >= message.max_attempts:
+            if message.cancel_requested:
+                message.finish("cancelled", message.lease.ends)
+                message.lease = None
+            elif message.unsettled and message.attempt >= message.max_attempts:
                 message.finish("failed", self.now, "attempts_exhausted")
             elif message.expires and message.expires <= self.now:
                 message.finish("failed", self.now, "expired")

@@ -18,6 +18,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
+from leasebus.store.rows import StateRow
 from tests.queues.model import Model
 from tests.support.api import Queue, answer, envelope, ids, problem
 
@@ -132,8 +133,11 @@ class Agreement(RuleBasedStateMachine):
             response = await self.queue.act({"receipt": receipt}, action, **body)
             if refusal := self.model.act(lease, action, delay):
                 problem(response, 409, refusal)
+            elif action == "extend":
+                asked = self.model.messages[lease.operation_id].cancel_requested
+                assert answer(response).get("cancel_requested", False) == asked
             else:
-                answer(response, 200 if action == "extend" else 204)
+                answer(response, 204)
             self.model.fail_overdue()
 
     @rule(rounds=st.lists(st.tuples(ticks(1, 2), st.sampled_from(ACTIONS), ticks(0, 1)), min_size=2, max_size=4))
@@ -148,6 +152,27 @@ class Agreement(RuleBasedStateMachine):
     @on_loop
     async def repair(self, action, selector):
         assert await self.queue.repair(action, **selector) == len(self.model.repair(action, selector))
+
+    @rule(selector=st.one_of(st.just({"state": "leased"}), selectors))
+    @on_loop
+    async def cancel_leased_too(self, selector):
+        assert await self.queue.repair("cancel", leased=True, **selector) == len(self.model.cancel_leased_too(selector))
+
+    @rule(ending=st.sampled_from([*ACTIONS, "lapse", "lapse"]))
+    def stop_work(self, ending):
+        """Left to chance, few cancels would meet a lease."""
+        self.claim(count=1, seconds=TICK, claim_id=None)
+        self.cancel_leased_too(selector={"state": "leased"})
+        if ending == "lapse":
+            self.pass_time(seconds=TICK)
+        elif self.receipts:
+            self.act(batch=[(0, ending, 0)])
+
+    @rule(operation_id=operation_ids, payload=st.sampled_from([1, 2]))
+    @on_loop
+    async def amend(self, operation_id, payload):
+        response = await self.queue.post("amend", operation_id=operation_id, payload=payload)
+        assert (response.json()["code"] if response.content else None) == self.model.amend(operation_id, payload)
 
     @rule(paused=st.sampled_from([False, False, True]))
     @on_loop
@@ -230,12 +255,30 @@ class AgreementUnderLimits(Agreement):
 @pytest.mark.timeout(600)  # LEASEBUS_TEST_EXAMPLES asks for a longer search
 @pytest.mark.parametrize("machine", [Agreement, AgreementUnderLimits])
 async def test_the_api_agrees_with_the_model(machine, http, clock, maintenance):
+    await compare(machine, http, clock, maintenance)
+
+
+@pytest.mark.databases("sqlite")
+async def test_the_model_notices_when_a_lapse_brings_back_a_message_that_was_asked_to_stop(
+    http, clock, maintenance, monkeypatch
+):
+    def only_flag_it(row):
+        row.cancel_requested, row.claim_key = True, None
+
+    monkeypatch.setattr(StateRow, "request_cancel", only_flag_it)
+
+    with pytest.raises(AssertionError):
+        await compare(Agreement, http, clock, maintenance)
+
+
+async def compare(machine, http, clock, maintenance):
     loop = asyncio.get_running_loop()
     settings = hypothesis.settings(
         max_examples=int(os.environ.get("LEASEBUS_TEST_EXAMPLES", 25 if machine is Agreement else 15)),
         stateful_step_count=25,
         derandomize=True,
         deadline=None,
+        report_multiple_bugs=False,
         phases=[hypothesis.Phase.generate],  # shrinking would take minutes
         suppress_health_check=list(hypothesis.HealthCheck),
     )

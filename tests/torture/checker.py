@@ -17,6 +17,7 @@ REORDERED = "no group is reordered"
 ACK_AND_SEND = "an ack-and-send happens exactly once"
 EARLY = "no message is delivered before it is due"
 CLAIM_ID = "a repeated claim_id gives the same deliveries"
+STOPPED = "a message that was asked to stop is never delivered again"
 IN_FORCE = "a change that has been answered is in force everywhere"
 ANSWER = "every answer is one that the contract allows"
 
@@ -91,6 +92,9 @@ def _check_leases(message):
     leases = message.leases
     if leases and leases[0].began < message.send.began + message.delay - _TICK:
         yield EARLY, "its delay had not passed"
+    for stop in message.repairs:
+        if stop.action == "stop" and stop.outcome == DONE and leases and leases[-1].began > stop.ended + _TICK:
+            yield STOPPED, "it was claimed after a cancel had reached its lease"
     for earlier, later in pairwise(leases):
         if later.began < _surely_live_until(earlier) - _TICK:
             yield OVERLAP, "it was claimed under a live lease"
@@ -104,7 +108,8 @@ def _check_receipts(message):
         # Only what is certain makes a receipt stale: a later delivery, or a repair that was counted.
         stale_from = NEVER
         if number + 1 < len(leases) or message.repairs:
-            repaired = (each.ended for each in message.repairs if each.outcome == DONE and each.began > lease.received)
+            counted = (each for each in message.repairs if each.outcome == DONE and each.action != "stop")
+            repaired = (each.ended for each in counted if each.began > lease.received)
             stale_from = min([NEVER, *repaired, *(later.received for later in leases[number + 1 :])])
 
         settled_by = set()
@@ -143,7 +148,14 @@ def _check_group(members):
 def _check_repeated_claim(first, second):
     """Leases that had lapsed by the later answer prove nothing: once none holds, a repeat is a new claim."""
     ended = max(first.ended, second.ended) + _TICK
-    a, b = first.live_at(ended), second.live_at(ended)
+    a, b = (  # and a repeat leaves out any that has been asked to stop
+        {
+            receipt: lease
+            for receipt, lease in claim.live_at(ended).items()
+            if _first(lease.message.repairs, "stop") > ended
+        }
+        for claim in (first, second)
+    )
     # Of two claims at once, either may have been answered before there was anything to take.
     if a and (b or first.ended < second.began) and (differing := a.keys() ^ b.keys()):
         yield Violation(CLAIM_ID, "only one of two answers had this live lease", ((a | b)[min(differing)].message,))
@@ -157,7 +169,8 @@ def _may_leave(message):
     """The earliest that it can have left its group."""
     if message.stored.state == "completed" and message.leases:
         return _first(message.leases[-1].tries, "ack")
-    return min(_first(message.repairs, "cancel"), message.successor.send.began if message.successor else NEVER)
+    superseded = message.successor.send.began if message.successor else NEVER
+    return min(_first(message.repairs, "cancel", "stop"), superseded)
 
 
 def _surely_live_until(lease, *also):

@@ -150,6 +150,11 @@ def a_change_is_answered_before_the_others_have_it(patch):
     patch(Peers, "_listen", lambda _: asyncio.sleep(0))  # or they would nearly always hear in time
 
 
+@breaks(checker.STOPPED)
+def a_retry_brings_back_a_message_that_was_asked_to_stop(patch):
+    patch(settling, "transition", settling._act)
+
+
 @breaks(checker.CLAIM_ID, BETWEEN_INSTANCES)
 def two_instances_do_not_take_turns_at_one_claim_id(patch):
     patch(stripes, "of_claim", lambda _: NO_STRIPE)

@@ -12,6 +12,7 @@ EXERCISED = [
     "claims sent twice at once",
     "tries of a change",
     "changes of limits",
+    "stops",
     "requests with an unknown outcome",
 ]
 

@@ -145,6 +145,9 @@ class Client:
             if leases and self.nap:
                 nap, self.nap = self.nap, 0
                 await asyncio.sleep(nap)
+            if held and random.random() < 0.2:
+                await self._stop(held[0])
+                held = held[1:]
             plain = random.random() < 0.3  # a transaction of nothing but plain acks takes a path of its own
             while held:
                 actions = [(lease, "ack" if plain else random.choice(_CHOICES)) for lease in held]
@@ -160,6 +163,12 @@ class Client:
                     await self._settle(actions, persist=random.random() < 0.7)
         finally:
             self._traffic.old_leases.extend(leases)
+
+    async def _stop(self, lease):
+        """Ask a message to stop. Its holder then answers in any way, or not at all."""
+        await self._repair("stop", lease.message)
+        if (action := self._random.choice((*_ACTIONS, "forget"))) != "forget":
+            await self._settle([(lease, action)])
 
     def _claim_request(self, size):
         return {
@@ -289,14 +298,18 @@ class Client:
         return len(held)
 
     async def _repair(self, action, message):
+        """A `stop` is a cancel with `leased`. If it finds no live lease, it is recorded as the cancel that it was."""
         tries = []
 
         def before(now):
             tries.append(Try(action, now))
             message.repairs.append(tries[-1])
 
-        line = f"POST /queues/{message.queue}/{action}".encode()
-        answer = await self.caller.call(line, encode({"operation_ids": [message.operation_id]}), before=before)
+        verb, options = ("cancel", {"leased": True}) if action == "stop" else (action, {})
+        body = encode({"operation_ids": [message.operation_id], **options})
+        answer = await self.caller.call(f"POST /queues/{message.queue}/{verb}".encode(), body, before=before)
         changed = read(answer).count
+        if changed and not read(answer).cancel_requested:
+            action = tries[-1].action = verb
         tries[-1].ended, tries[-1].outcome = answer.ended, DONE if changed else "nothing to do"
         self._history.count(f"{action}s" if changed else "repairs with nothing to do")

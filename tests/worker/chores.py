@@ -143,3 +143,24 @@ def is_interrupted_by_keyboard(_):
 def leaks(_, metadata):
     note("leaks", metadata)
     hoard.append(b"x" * 200 * 2**20)
+
+
+@chore()
+def export(_, metadata):
+    try:
+        while True:
+            metadata.report_progress("begun")
+            metadata.raise_if_cancelled()
+            time.sleep(0.01)
+    finally:
+        metadata.report_progress("stopped")
+
+
+@chore()
+async def export_async(_, metadata):
+    try:
+        while True:
+            metadata.report_progress("begun")
+            await asyncio.sleep(0.01)
+    finally:
+        metadata.report_progress("stopped")

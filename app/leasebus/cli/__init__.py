@@ -10,7 +10,7 @@ from typer.core import TyperGroup
 
 from leasebus.model.errors import LeasebusError, StartupError, Unavailable
 
-from . import applying, importing, keys, messages, outbox, queues, sending, service, working
+from . import applying, definitions, importing, keys, messages, outbox, queues, sending, service, watching, working
 from .terminal import Status, fail
 
 
@@ -43,7 +43,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they would print local variables, and with them keys and payloads
     rich_markup_mode=None,  # loading Rich would triple the time of --help
 )
-for module in service, sending, working, queues, messages, applying:
+for module in service, sending, working, queues, messages, watching, definitions, applying:
     app.add_typer(module.app)
 app.add_typer(keys.app, name="keys")
 app.add_typer(outbox.app, name="outbox")

@@ -6,7 +6,7 @@ import typer
 
 from . import terminal
 from .options import DryRun, Remote, grouped
-from .terminal import counted
+from .terminal import Status, counted
 
 app = typer.Typer()
 
@@ -17,6 +17,9 @@ def apply(
     file: Annotated[typer.FileBinaryRead, typer.Argument(metavar="FILE", help="TOML, or - for input.")],
     remote: Remote,
     dry_run: DryRun = False,
+    check: Annotated[
+        bool, typer.Option("--check", help="A dry run that exits with 5 if anything would change.")
+    ] = False,
     prune: Annotated[
         bool, typer.Option("--prune", help="Delete the routes, types and schedules that the file does not have.")
     ] = False,
@@ -27,6 +30,7 @@ def apply(
     """
     from . import manifest, plan
 
+    dry_run |= check
     wanted = manifest.read(file)
     with remote.connect() as client:
         steps = plan.steps(wanted, client, prune=prune)
@@ -40,6 +44,8 @@ def apply(
     changes = [{"action": step.action, "resource": step.resource, "fields": list(step.changes)} for step in steps]
     summary = f"{'Would make' if dry_run else 'Made'} {counted(len(steps), 'change')}."
     remote.answer({"dry_run": dry_run, "changes": changes}, summary if steps else "Nothing to change.")
+    if check and steps:
+        raise typer.Exit(Status.DIFFERS)
 
 
 def _brief(text: str) -> str:

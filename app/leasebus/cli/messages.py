@@ -1,8 +1,9 @@
 """Commands that look at messages, and repair them."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import partial
 from itertools import chain
@@ -15,7 +16,20 @@ from leasebus.model.limits import MAX_BATCH_ITEMS
 from leasebus.model.states import FINISHED, Cause, State
 
 from . import terminal
-from .options import DryRun, QueueName, Remote, Yes, grouped, seconds, time
+from .options import (
+    Binary,
+    DryRun,
+    Payload,
+    PayloadFile,
+    QueueName,
+    Remote,
+    Yes,
+    grouped,
+    json_value,
+    payload_value,
+    seconds,
+    time,
+)
 from .terminal import Status, counted
 
 if TYPE_CHECKING:
@@ -25,7 +39,6 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 _PREVIEWED = 10
-_REASON_WIDTH = 80
 _IDS_PER_URL = 50
 
 
@@ -65,6 +78,7 @@ class _Repair:
     done: str
     objection: Callable[["Message"], str | None]  # why it would leave this message as it is
     warning: str | None = None  # with one, the user is asked first, and a group's head lets the next go
+    options: dict[str, Any] = field(default_factory=dict)  # of its call, beside the selector
 
 
 def _unless_failed(message: "Message") -> str | None:
@@ -73,14 +87,22 @@ def _unless_failed(message: "Message") -> str | None:
 
 def _unless_cancellable(message: "Message") -> str | None:
     if message.state is State.LEASED:
-        return (
-            f"is leased to a worker until {terminal.shown(message.lease_expires_at)}, and cannot be cancelled meanwhile"
-        )
-    return f"is already {message.state}" if message.state in (State.COMPLETED, State.CANCELLED) else None
+        until = terminal.shown(message.lease_expires_at)
+        return f"is leased to a worker until {until}. With --leased, it is asked to stop"
+    return _unless_stoppable(message)
+
+
+def _unless_stoppable(message: "Message") -> str | None:
+    if message.state in (State.COMPLETED, State.CANCELLED):
+        return f"is already {message.state}"
+    return "has already been asked to stop" if message.cancel_requested else None
 
 
 _REDRIVE = _Repair("redrive", "Redrove", _unless_failed)
 _CANCEL = _Repair("cancel", "Cancelled", _unless_cancellable, "They will never be delivered.")
+_CANCEL_LEASED_TOO = _Repair(
+    "cancel", "Cancelled", _unless_stoppable, "Leased ones are asked to stop, and may yet complete.", {"leased": True}
+)
 _ERASE = _Repair(
     "erase",
     "Erased",
@@ -142,9 +164,42 @@ def redrive(queue: QueueName, selection: Selection, remote: Remote, dry_run: Dry
 
 @app.command()
 @grouped
-def cancel(queue: QueueName, selection: Selection, remote: Remote, dry_run: DryRun = False, yes: Yes = False) -> None:
+def amend(
+    queue: QueueName,
+    operation_id: Annotated[str, typer.Argument(metavar="ID", show_default=False)],
+    remote: Remote,
+    payload: Payload = None,
+    payload_file: PayloadFile = None,
+    binary: Binary = False,
+    metadata: Annotated[str | None, typer.Option(metavar="JSON", help="An object, in place of the old one.")] = None,
+) -> None:
+    """Correct a failed message's payload or metadata. It stays failed until it is redriven."""
+    changes: dict[str, Any] = {}
+    if (given := payload_value(payload, payload_file, binary=binary)) is not None:
+        changes["payload"] = given
+    if metadata is not None:
+        changes["metadata"] = json_value(os.fsencode(metadata), "--metadata")
+    if not changes:
+        raise typer.BadParameter("Give a PAYLOAD, --payload-file or --metadata.")
+    with remote.connect() as client:
+        client.amend(queue, operation_id, **changes)
+    remote.answer({}, f"Amended {operation_id}. It stays failed until it is redriven.")
+
+
+@app.command()
+@grouped
+def cancel(
+    queue: QueueName,
+    selection: Selection,
+    remote: Remote,
+    leased: Annotated[bool, typer.Option("--leased", help="Also ask leased messages to stop.")] = False,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+) -> None:
     """Cancel messages, after a preview."""
-    _run(_CANCEL, queue, selection, remote, dry_run=dry_run, ask=not yes)
+    if selection.state is State.LEASED and not leased:
+        raise typer.BadParameter("A leased message can only be asked to stop. Add --leased.")
+    _run(_CANCEL_LEASED_TOO if leased else _CANCEL, queue, selection, remote, dry_run=dry_run, ask=not yes)
 
 
 @app.command()
@@ -173,16 +228,17 @@ def _run(repair: _Repair, queue: str, selection: Selection, remote: Remote, *, d
             # By id, so that a message which arrived while the user was reading is spared.
             starts = range(0, len(ids), MAX_BATCH_ITEMS)
             selectors = [vars(selection) | {"operation_ids": ids[at : at + MAX_BATCH_ITEMS]} for at in starts]
-        unblocked: list[str] = []
+        answers: list[Repaired] = []
 
         def act(selector: dict[str, Any]) -> "Repaired":
-            repaired: Repaired = getattr(client, repair.verb)(queue, **selector)
-            unblocked.extend(repaired.unblocked_groups or ())
-            return repaired
+            answers.append(getattr(client, repair.verb)(queue, **selector, **repair.options))
+            return answers[-1]
 
         count = terminal.to_the_end(repair.verb.title(), *(partial(act, each) for each in selectors))
-        summary = f"{repair.done} {counted(count, 'message')}.{_moving_on(unblocked, 'moved')}"
-        remote.answer(_document(count, unblocked), summary)
+        unblocked = [group for each in answers for group in each.unblocked_groups or ()]
+        asked = sum(each.cancel_requested or 0 for each in answers)
+        summary = f"{repair.done} {counted(count - asked, 'message')}{f', and asked {asked:,} to stop' * bool(asked)}."
+        remote.answer(_document(count, unblocked, asked), summary + _moving_on(unblocked, "moved"))
         if not count and selection.operation_ids:
             if not objections:  # then they have changed state since we looked
                 _warn_of_spared(repair, client, queue, selection)
@@ -233,17 +289,14 @@ def _moving_on(groups: Sequence[str], verb: str) -> str:
     return f" {counted(len(groups), 'group')} {verb} on to the next message: {', '.join(groups[:_PREVIEWED])}{more}."
 
 
-def _document(count: int, groups: list[str]) -> dict[str, object]:
-    return {"count": count, "unblocked_groups": groups} if groups else {"count": count}
+def _document(count: int, groups: list[str], asked_to_stop: int = 0) -> dict[str, object]:
+    details = {"unblocked_groups": groups, "cancel_requested": asked_to_stop}
+    return {"count": count} | {name: value for name, value in details.items() if value}
 
 
 def _row(message: "Message") -> Sequence[object]:
     failure = message.error or (message.errors[-1] if message.errors else None)
-    error = None
-    if failure:
-        lines = failure.reason.strip().splitlines() or [""]
-        line = lines[-1 if lines[0].startswith("Traceback") else 0]  # only Python puts the error last
-        error = f"{failure.cause}: {line[:_REASON_WIDTH]}".removesuffix(": ")
+    error = failure and f"{failure.cause}: {terminal.gist(failure.reason)}".removesuffix(": ")
     return message.operation_id, message.name, message.state, message.attempt, message.sent_at, error
 
 

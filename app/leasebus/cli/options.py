@@ -1,11 +1,12 @@
 """Options that many commands share."""
 
 import inspect
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, is_dataclass
 from datetime import datetime
 from functools import wraps
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, BinaryIO
 
 import typer
 
@@ -26,6 +27,12 @@ Url = Annotated[
         show_default="LEASEBUS_URL, or http://127.0.0.1:8470",
     ),
 ]
+Payload = Annotated[str | None, typer.Argument(metavar="PAYLOAD", help="Any JSON, kept byte for byte.")]
+PayloadFile = Annotated[
+    typer.FileBinaryRead | None, typer.Option(metavar="FILE", help="Read the payload from a file, or - for input.")
+]
+Binary = Annotated[bool, typer.Option("--binary", help="The payload is bytes, not JSON.")]
+NewId = Annotated[str | None, typer.Option("--id", metavar="ID", help="Makes a repeat safe.", show_default="random")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would happen, and change nothing.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
@@ -74,6 +81,17 @@ class Remote:
         else:
             terminal.say(for_people)
 
+    def table(
+        self, for_scripts: object, headings: Sequence[str], rows: Sequence[Sequence[object]], when_empty: str
+    ) -> None:
+        if self.json:
+            terminal.write_json(for_scripts)
+        elif rows:
+            numbers = [heading for heading, cell in zip(headings, rows[0], strict=True) if isinstance(cell, int)]
+            terminal.table(headings, rows, right=numbers)
+        else:
+            terminal.warn(when_empty)
+
 
 def seconds(flag: str, help: str, show_default: str | bool = True) -> Any:
     """It also answers to the API's name, such as --delay-seconds."""
@@ -113,3 +131,15 @@ def json_value(text: bytes, hint: str) -> "Raw":
     except (ValueError, RecursionError) as error:
         example = """Quote it for the shell, like '{"order": 7}' or '"text"'."""
         raise typer.BadParameter(f"It is not UTF-8 JSON ({error}). {example}", param_hint=hint) from None
+
+
+def payload_value(text: str | None, file: BinaryIO | None, *, binary: bool) -> "Raw | bytes | None":
+    """What `Payload`, `PayloadFile` and `Binary` give together."""
+    if file and text is not None:
+        raise typer.BadParameter("Give PAYLOAD or --payload-file, not both.")
+    if file or text is not None:
+        payload = file.read() if file else os.fsencode(text or "")
+        return payload if binary else json_value(payload, "PAYLOAD")
+    if binary:
+        raise typer.BadParameter("--binary needs a PAYLOAD or a --payload-file.")
+    return None

@@ -54,15 +54,11 @@ def tenants(
     """List a queue's busiest tenants."""
     with remote.connect() as client:
         found = client.list_tenants(queue, limit=limit)
-    if remote.json:
-        terminal.write_json(found)
-    elif found.tenants:
-        rows = [[t.tenant or "(none)", t.ready, t.delayed, t.leased, t.held_by or "-"] for t in found.tenants]
-        terminal.table(["tenant", "ready", "delayed", "leased", "held by"], rows, right=["ready", "delayed", "leased"])
-        if not found.exact:
-            terminal.warn("There was too much to count, so these are lower bounds.")
-    else:
-        terminal.warn(f"{queue} has no ready, delayed or leased messages.")
+    rows = [[t.tenant or "(none)", t.ready, t.delayed, t.leased, t.held_by or "-"] for t in found.tenants]
+    headings = ["tenant", "ready", "delayed", "leased", "held by"]
+    remote.table(found, headings, rows, f"{queue} has no ready, delayed or leased messages.")
+    if not found.exact:
+        terminal.warn("There was too much to count, so these are lower bounds.")
 
 
 @app.command()

@@ -14,7 +14,19 @@ from leasebus.model.errors import Unavailable
 from leasebus.model.states import Kind, State
 
 from . import terminal
-from .options import QueueName, Remote, grouped, json_value, seconds, time
+from .options import (
+    Binary,
+    NewId,
+    Payload,
+    PayloadFile,
+    QueueName,
+    Remote,
+    grouped,
+    json_value,
+    payload_value,
+    seconds,
+    time,
+)
 from .terminal import Status, counted
 
 if TYPE_CHECKING:
@@ -34,14 +46,10 @@ class Content:
     """One message, or what the lines of a file leave out."""
 
     name: Annotated[str | None, typer.Argument(metavar="NAME", help="Such as shop.order.charge.")] = None
-    payload: Annotated[str | None, typer.Argument(metavar="PAYLOAD", help="Any JSON, kept byte for byte.")] = None
-    payload_file: Annotated[
-        typer.FileBinaryRead | None, typer.Option(metavar="FILE", help="Read the payload from a file, or - for input.")
-    ] = None
-    binary: Annotated[bool, typer.Option("--binary", help="The payload is bytes, not JSON.")] = False
-    operation_id: Annotated[
-        str | None, typer.Option("--id", metavar="ID", help="Makes a repeat safe.", show_default="random")
-    ] = None
+    payload: Payload = None
+    payload_file: PayloadFile = None
+    binary: Binary = False
+    operation_id: NewId = None
     metadata: Annotated[str | None, typer.Option(metavar="JSON", help="The operation's context, an object.")] = None
     version: Annotated[int | None, typer.Option(metavar="N", help="Of the message's shape.")] = None
     delay_seconds: Annotated[float | None, seconds("--delay", "Not delivered before this has passed.")] = None
@@ -69,17 +77,8 @@ class Content:
             given["debounce"] = Debounce(**terms, max_seconds=given.pop("max_delay", None))
         if self.metadata is not None:
             given["metadata"] = json_value(os.fsencode(self.metadata), "--metadata")
-        if self.payload_file:
-            if self.payload is not None:
-                raise typer.BadParameter("Give PAYLOAD or --payload-file, not both.")
-            payload = given.pop("payload_file").read()
-        elif self.payload is not None:
-            payload = os.fsencode(given.pop("payload"))
-        elif self.binary:
-            raise typer.BadParameter("--binary needs a PAYLOAD or a --payload-file.")
-        else:
-            return given
-        return given | ({"payload_base64": payload} if self.binary else {"payload": json_value(payload, "PAYLOAD")})
+        payload = payload_value(given.pop("payload", None), given.pop("payload_file", None), binary=self.binary)
+        return given if payload is None else given | {"payload_base64" if self.binary else "payload": payload}
 
     @contextmanager
     def envelope(self, kind: Kind | None = None) -> Iterator["Envelope"]:

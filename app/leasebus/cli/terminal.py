@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 # Control characters, those that reorder text, and halves of surrogate pairs.
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_REASON_WIDTH = 80
 _ALIGNED_ROWS = 1_000  # a later row may widen a column from there on
 
 
@@ -31,6 +32,7 @@ class Status(IntEnum):
     USAGE = 2  # as Typer has it
     UNAVAILABLE = 3
     NOTHING_YET = 4
+    DIFFERS = 5
 
 
 def shown(value: object) -> str:
@@ -53,6 +55,12 @@ def shown(value: object) -> str:
 
 def shown_lines(text: str) -> list[str]:
     return [shown(line.expandtabs(4)) for line in re.split(r"\r?\n", text.rstrip("\r\n"))]
+
+
+def gist(reason: str) -> str:
+    """The line of a reason that names the error."""
+    lines = reason.strip().splitlines() or [""]
+    return lines[-1 if lines[0].startswith("Traceback") else 0][:_REASON_WIDTH]  # only Python puts the error last
 
 
 def counted(count: int, noun: str) -> str:
@@ -139,10 +147,10 @@ def details(values: Mapping[str, object]) -> None:
 
 def describe(*records: "Struct") -> None:
     """Messages or deliveries, with every field that they have."""
-    from msgspec import UNSET, Raw
+    from msgspec import UNSET, Raw, json
     from msgspec.structs import asdict
 
-    from leasebus.model.message import AttemptError, Failure
+    from leasebus.model.message import AttemptError, Failure, Original
 
     def text(value: object) -> object:
         match value:
@@ -153,7 +161,10 @@ def describe(*records: "Struct") -> None:
             case Failure():
                 return f"{value.cause}: {value.reason}"
             case AttemptError():
-                return f"attempt {value.attempt}, {shown(value.at)}, {value.cause}: {value.reason}"
+                on = f" on {value.worker}" if value.worker else ""
+                return f"attempt {value.attempt}{on}, {shown(value.at)}, {value.cause}: {value.reason}"
+            case Original():
+                return json.encode(value).decode()
             case list():
                 return "\n".join(str(text(each)) for each in value) or None
         return None if value is UNSET or value is False else value

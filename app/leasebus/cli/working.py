@@ -105,12 +105,15 @@ def claim(
     max_messages: Annotated[int, typer.Option("--max", metavar="N", help="The most to take.")] = 1,
     lease: Annotated[float | None, seconds("--lease", "How long to hold them, if not as the queue says.")] = None,
     wait: Annotated[float | None, seconds("--wait", "How long to wait for a first message.")] = None,
+    worker: Annotated[str | None, typer.Option(metavar="NAME", help="Shown on the messages, and by `workers`.")] = None,
 ) -> None:
     """Lease messages, and print each with its receipt."""
     from leasebus.model.delivery import Claimed
 
     with remote.connect() as client:
-        deliveries = client.claim(queue, max_messages=max_messages, lease_seconds=lease, wait_seconds=wait)
+        deliveries = client.claim(
+            queue, max_messages=max_messages, lease_seconds=lease, wait_seconds=wait, worker=worker
+        )
     if remote.json:
         terminal.write_json(Claimed(deliveries))
     else:
@@ -187,8 +190,11 @@ def extend(
     receipt: Receipt,
     remote: Remote,
     lease: Annotated[float | None, seconds("--lease", "From now, if not as long as it was claimed for.")] = None,
+    progress: Annotated[str | None, typer.Option(metavar="JSON", help="How far the work has come.")] = None,
 ) -> None:
-    """Keep a claimed message for longer."""
+    """Keep a claimed message for longer, and report progress."""
+    value = None if progress is None else json_value(os.fsencode(progress), "--progress")
     with remote.connect() as client:
-        end = client.extend(receipt, lease_seconds=lease)
-    remote.answer({"lease_expires_at": end}, f"The lease ends at {terminal.shown(end)}.")
+        extended = client.report_progress(receipt, value, lease_seconds=lease)
+    stop = " It has been cancelled: stop the work, and release it." if extended.cancel_requested else ""
+    remote.answer(extended, f"The lease ends at {terminal.shown(extended.lease_expires_at)}.{stop}")

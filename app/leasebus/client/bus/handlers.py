@@ -111,6 +111,7 @@ class Handlers:
             with handler_span(incoming.name, incoming.operation_id, current.metadata.queue, incoming.traceparent):
                 message = _read(declaration, incoming)
                 for handler in self._by_message[cls].values():
+                    current.metadata.raise_if_cancelled()
                     call: CallNext = partial(self._call, handler, message, current)
                     if django.in_use() and (handler.is_async or self.middleware):
                         call = django.task_connections()(call)

@@ -117,9 +117,7 @@ class QueueCalls(Connected):
         """Make failed messages due now, with fresh attempts. Call again while `more`."""
         return await self._session.call(Repaired, "POST", f"{queue_path(queue)}/redrive", Selector(**selection))
 
-    async def amend(
-        self, queue: str, operation_id: str, *, payload: Any = msgspec.UNSET, metadata: dict[str, Any] | None = None
-    ) -> None:
+    async def amend(self, queue: str, operation_id: str, *, payload: Any = msgspec.UNSET, metadata: Any = None) -> None:
         """Give a failed message another payload, other metadata, or both. It stays failed until it is redriven."""
         body = AmendRequest(operation_id=operation_id, metadata=to_json(metadata, "metadata"))
         if isinstance(payload, bytes):

@@ -10,18 +10,20 @@ from typing import Any
 
 from msgspec import UNSET, Raw, UnsetType
 
+from leasebus.model import raw_json
 from leasebus.model.delivery import FollowUp
 from leasebus.model.envelope import Envelope
 from leasebus.model.errors import TooLarge
-from leasebus.model.limits import MAX_BATCH_ITEMS, Limits
+from leasebus.model.limits import MAX_BATCH_ITEMS, MAX_PROGRESS_BYTES, Limits
 
-from ..envelopes import ANY_SIZE, check, encode
+from ..envelopes import ANY_SIZE, check, encode, to_json
+from .outcomes import Interrupted
 
 
 class Metadata(dict[str, Any]):
     """A message's metadata, with the facts of its delivery as attributes."""
 
-    __slots__ = ("attempt", "lease_lost", "operation_id", "queue", "sent_at")
+    __slots__ = ("attempt", "cancel_requested", "lease_lost", "operation_id", "progress", "queue", "sent_at")
 
     def __init__(self, values: dict[str, Any], operation_id: str, attempt: int = 1) -> None:
         super().__init__(values)
@@ -30,6 +32,19 @@ class Metadata(dict[str, Any]):
         self.queue: str | None = None
         self.sent_at: datetime | None = None
         self.lease_lost = False
+        self.cancel_requested = False
+        self.progress: Raw | UnsetType = UNSET  # the latest reported, as JSON
+
+    def report_progress(self, progress: Any) -> None:
+        """Have the message show any JSON up to 4 KiB. It does not block: the latest is sent about once a second."""
+        if (written := to_json(progress, "progress")) is not UNSET:
+            raw_json.checked(written, MAX_PROGRESS_BYTES, Limits().depth, "", "progress")
+            self.progress = written
+
+    def raise_if_cancelled(self) -> None:
+        """Raise `Interrupted` if the message has been cancelled. A sync handler calls it where it can safely stop."""
+        if self.cancel_requested:
+            raise Interrupted("The message was cancelled.")
 
     @property
     def correlation_id(self) -> Any:
@@ -51,6 +66,7 @@ class Handling:
     limits: Limits | None  # the service's, if they are known
     send: list[FollowUp] = field(default_factory=list)
     result: Raw | UnsetType = UNSET
+    on_thread: bool = False  # a sync handler is running
     over: bool = False
     succeeded: bool = False
     stop_by: float = math.inf  # the monotonic time after which a handler that still runs is refusing to stop

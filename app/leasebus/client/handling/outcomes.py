@@ -43,7 +43,7 @@ class Snooze(Exception):
 
 
 class Interrupted(BaseException):
-    """Raised inside a sync handler where an async one would be cancelled.
+    """Raised inside a sync handler that is being stopped, and by `Metadata.raise_if_cancelled`.
 
     Like `asyncio.CancelledError`, it is not an `Exception`, so that `except Exception` lets it through.
     """

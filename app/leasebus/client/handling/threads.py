@@ -98,6 +98,7 @@ async def on_thread(function: Callable[[], Any], current: Handling) -> Any:
     call = _ThreadCall(function, current)
     _threads.submit(call)
     stop_by, cancelled = current.stop_by, None
+    current.on_thread = True
     while not call.ended.is_set():
         try:
             await call.ended.wait()
@@ -105,6 +106,7 @@ async def on_thread(function: Callable[[], Any], current: Handling) -> Any:
             cancelled = error
             current.stop_by = min(current.stop_by, time.monotonic())
             call.interrupt()
+    current.on_thread = False
     if cancelled:
         current.stop_by = stop_by  # it did stop, and middleware may call it again
         raise cancelled from call.error

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from leasebus.model.delivery import Delivery, SettleItem
 from leasebus.model.limits import Limits
@@ -37,6 +37,10 @@ class Interrupt(Struct, tag=True):
     lease_lost: bool
 
 
+class Cancel(Struct, tag=True):
+    receipt: str
+
+
 class Leave(Struct, tag=True):
     """Exit now."""
 
@@ -54,13 +58,14 @@ class NotLoaded(Struct, tag=True):
 class Report(Struct, tag=True):
     """Sent when handlers end, and as a heartbeat."""
 
+    progress: dict[str, Raw]  # by receipt
     outcomes: list[SettleItem]
     stuck: list[str]
     peak_bytes: int
     signalled: bool
 
 
-Order = Start | Interrupt | Leave
+Order = Start | Interrupt | Cancel | Leave
 News = Loaded | NotLoaded | Report
 
 

@@ -23,7 +23,19 @@ from leasebus.model.errors import LeasebusError, StartupError
 from ..bus.bus import Bus
 from ..handling import django
 from ..handling.threads import WatchedExecutor
-from .channel import HEARTBEAT_SECONDS, Assignment, Channel, Interrupt, Leave, Loaded, NotLoaded, Order, Report, Start
+from .channel import (
+    HEARTBEAT_SECONDS,
+    Assignment,
+    Cancel,
+    Channel,
+    Interrupt,
+    Leave,
+    Loaded,
+    NotLoaded,
+    Order,
+    Report,
+    Start,
+)
 from .tasks import Tasks
 
 log = logging.getLogger("leasebus.worker")
@@ -53,6 +65,7 @@ class _Process:
         self._loop = uvloop.new_event_loop()
         self._loop.set_default_executor(WatchedExecutor())
         self._outcomes: list[SettleItem] = []
+        self._progress: dict[str, msgspec.Raw] = {}
         self._signalled = False
         self._leaving = False
 
@@ -68,7 +81,7 @@ class _Process:
             self._loop.run_until_complete(self._channel.closed)
             return
         timeout_seconds = self._assignment.options.timeout_seconds
-        self._tasks = Tasks(bus.handlers, timeout_seconds, self._ended)
+        self._tasks = Tasks(bus.handlers, timeout_seconds, self._ended, self._progress.__setitem__)
         self._catch_sigterm()
         gc.freeze()  # what the application imported lives for good, and full collections need not walk it
         self._channel.closed.add_done_callback(lambda _: os.killpg(0, signal.SIGKILL))  # the supervisor has died
@@ -116,6 +129,8 @@ class _Process:
                     self._tasks.start(delivery, order.limits)
             case Interrupt():
                 self._tasks.interrupt(order.receipt, lease_lost=order.lease_lost)
+            case Cancel():
+                self._tasks.cancel(order.receipt)
             case Leave():
                 self._leaving = True
                 self._loop.stop()
@@ -132,7 +147,8 @@ class _Process:
     def _report(self) -> None:
         outcomes, self._outcomes = self._outcomes, []
         peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _MAXRSS_UNIT
-        self._channel.send(Report(outcomes, self._tasks.stuck(), peak_bytes, self._signalled))
+        self._channel.send(Report(self._progress, outcomes, self._tasks.stuck(), peak_bytes, self._signalled))
+        self._progress.clear()
 
 
 def _load(target: str) -> Bus:

@@ -19,7 +19,7 @@ from leasebus.model.limits import MAX_BATCH_ITEMS
 from ..envelopes import new_id
 from ..errors import UnexpectedAnswer
 from .jobs import Job, Jobs
-from .leases import extending, renew
+from .leases import Standing, extending, renew
 from .options import Options
 from .outcomes import title
 from .suspects import Suspects, patience
@@ -46,6 +46,9 @@ class Runner(Protocol):
 
     def interrupt(self, job: Job) -> None:
         """Tell its handler to stop, if it is running."""
+
+    def cancel(self, job: Job) -> None:
+        """Tell its handler, if it is running, that its message has been cancelled."""
 
     async def close(self) -> None:
         """Give up on the handlers that still run."""
@@ -77,7 +80,7 @@ class Consumer:
     async def run(self) -> None:
         """Work until stopped or cancelled. An outage is waited out; any other refusal of a claim is raised."""
         log.info("Working on %s at %s, %d at a time", ", ".join(self._queues), self._client.url, self._capacity)
-        with extending(self._jobs, self._options.lease_seconds, self._lost):
+        with extending(self._jobs, self._options.lease_seconds, self._unwanted):
             try:
                 while not self.stopping:
                     await self._claim_until_a_suspect()
@@ -89,7 +92,7 @@ class Consumer:
     async def drain(self) -> int:
         """Work until nothing is ready, follow-ups included, and return how many deliveries that took."""
         count = 0
-        with extending(self._jobs, self._options.lease_seconds, self._lost):
+        with extending(self._jobs, self._options.lease_seconds, self._unwanted):
             while True:
                 before = count
                 for queue in self._queues:
@@ -170,8 +173,8 @@ class Consumer:
             await self._read_limits()
         # A slow network, or a handler that blocked this loop, may have used up leases that nobody was extending yet.
         if time.monotonic() - asked_at > self._options.lease_seconds / 2:
-            ours = await asyncio.gather(*(renew(self._client, each.receipt) for each in deliveries))
-            deliveries = [delivery for delivery, is_ours in zip(deliveries, ours, strict=True) if is_ours]
+            standings = await asyncio.gather(*(renew(self._client, each) for each in deliveries))
+            deliveries = [each for each, now in zip(deliveries, standings, strict=True) if now is not Standing.LOST]
         del self._unanswered[queue]
         return self._accept(deliveries, is_ahead=is_ahead)
 
@@ -241,11 +244,17 @@ class Consumer:
             else:
                 self._jobs.waiting.append(job)
 
-    def _lost(self, job: Job) -> None:
-        if not job.outcome:
+    def _unwanted(self, job: Job, standing: Standing) -> None:
+        if job.outcome:
+            return
+        if standing is Standing.LOST:
             log.warning("%s lost its lease, so its handler is stopped", title(job.delivery))
             job.lease_lost = True
             self._runner.interrupt(job)
+        elif not job.cancel_requested:
+            log.info("%s has been cancelled, so its handler is asked to stop", title(job.delivery))
+            job.cancel_requested = True
+            self._runner.cancel(job)
 
     async def _wind_down(self) -> None:
         def unfinished() -> list[Job]:

@@ -10,6 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
+from msgspec import UNSET, Raw, UnsetType
+
 from leasebus.model.delivery import Delivery, SettledItem, SettleItem
 from leasebus.model.limits import Limits
 from leasebus.model.states import Action
@@ -32,8 +34,19 @@ class Job:
     started_at: float | None = None
     outcome: SettleItem | None = None
     lease_lost: bool = False
+    cancel_requested: bool = False
+    progress: Raw | UnsetType = UNSET  # the latest that its handler has reported
+    stored_progress: Raw | UnsetType = UNSET  # the latest that the service has
     crashes: int = 0  # how many processes have died while it ran
     blame: str | None = None  # why its process is to be killed, or died, if it is the cause
+
+    @property
+    def is_wanted(self) -> bool:
+        return not (self.lease_lost or self.cancel_requested)
+
+    @property
+    def new_progress(self) -> Raw | UnsetType:
+        return UNSET if self.progress is self.stored_progress else self.progress
 
 
 class Jobs:
@@ -62,7 +75,7 @@ class Jobs:
         now = time.monotonic()
         while self.waiting and len(taken) < most:
             job = self.waiting.popleft()
-            if job.lease_lost:
+            if not job.is_wanted:
                 self.release(job)
             else:
                 job.started_at = now
@@ -95,6 +108,11 @@ class Jobs:
             self._settle(job, outcome)
 
     def _settle(self, job: Job, outcome: SettleItem) -> None:
+        if job.new_progress is not UNSET:  # its last, which shares the outcome's request
+            report = asyncio.ensure_future(self.client.settle(outcomes.extended(job.delivery, job.progress)))
+            report.add_done_callback(
+                lambda done: done.cancelled() or done.exception()
+            )  # the outcome's failure is logged
         asyncio.ensure_future(self.client.settle(outcome)).add_done_callback(partial(self._settled, job, outcome))
 
     def _settled(self, job: Job, outcome: SettleItem, answer: asyncio.Future[SettledItem]) -> None:

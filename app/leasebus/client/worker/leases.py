@@ -1,38 +1,72 @@
 """Keeping leases alive from another thread, so that a handler which blocks its event loop loses none."""
 
 import asyncio
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from enum import Enum, auto
 
+from msgspec import UNSET, Raw, UnsetType
+
+from leasebus.model.delivery import Delivery
 from leasebus.model.errors import LeasebusError, LeaseLost, NotFound
 
 from ..blocking import start
+from ..calls.messages import item_refusal
 from ..clients import AsyncClient
+from . import outcomes
 from .jobs import Job, Jobs
 
+_PROGRESS_SECONDS = 1
+_LONGEST_SECONDS = 10  # between extends, however long the lease, since they are how a worker hears of a cancel
 
-async def renew(client: AsyncClient, receipt: str) -> bool:
-    """Extend a lease. False only if it is known to be lost."""
+
+class Standing(Enum):
+    HELD = auto()
+    UNKNOWN = auto()
+    CANCEL_REQUESTED = auto()
+    LOST = auto()
+
+
+async def renew(client: AsyncClient, delivery: Delivery, progress: Raw | UnsetType = UNSET) -> Standing:
     try:
-        await client.extend(receipt)
-    except LeasebusError as error:
-        return not isinstance(error, LeaseLost | NotFound)
-    return True
+        settled = await client.settle(outcomes.extended(delivery, progress))
+    except LeasebusError:
+        return Standing.UNKNOWN
+    if refusal := item_refusal(settled):
+        if progress is not UNSET and refusal.field:  # the progress was at fault, which must not cost the lease
+            return await renew(client, delivery)
+        return Standing.LOST if isinstance(refusal, LeaseLost | NotFound) else Standing.UNKNOWN
+    return Standing.CANCEL_REQUESTED if settled.cancel_requested else Standing.HELD
 
 
 @contextmanager
-def extending(jobs: Jobs, lease_seconds: float, lost: Callable[[Job], None]) -> Iterator[None]:
-    """Extend what is held three times a lease, so that one round may fail. `lost` is called on the caller's loop."""
+def extending(jobs: Jobs, lease_seconds: float, unwanted: Callable[[Job, Standing], None]) -> Iterator[None]:
+    """Extend what is held three times a lease, so that one round may fail, and in between what has new progress.
+
+    `unwanted` is called on the caller's loop, for a job that is cancelled or has lost its lease.
+    """
     loop = asyncio.get_running_loop()
 
     async def keep(job: Job) -> None:
-        if not job.lease_lost and not await renew(jobs.client, job.delivery.receipt):
-            loop.call_soon_threadsafe(lost, job)
+        progress = job.new_progress
+        standing = await renew(jobs.client, job.delivery, progress)
+        if progress is not UNSET and standing is not Standing.UNKNOWN:
+            job.stored_progress = progress
+        if standing in (Standing.CANCEL_REQUESTED, Standing.LOST):
+            loop.call_soon_threadsafe(unwanted, job, standing)
 
     async def keep_all() -> None:
+        seconds = min(lease_seconds / 3, _LONGEST_SECONDS)
+        round_at = time.monotonic() + seconds
         while True:
-            await asyncio.sleep(lease_seconds / 3)
-            await asyncio.gather(*map(keep, jobs.held.copy().values()))
+            await asyncio.sleep(min(_PROGRESS_SECONDS, round_at - time.monotonic()))
+            is_round = time.monotonic() >= round_at
+            held = jobs.held.copy().values()
+            due = [job for job in held if not job.lease_lost and (is_round or job.new_progress is not UNSET)]
+            await asyncio.gather(*map(keep, due))
+            if is_round:
+                round_at = time.monotonic() + seconds
 
     keeping = start(keep_all())
     try:

@@ -3,6 +3,8 @@
 import logging
 import traceback
 
+from msgspec import UNSET, Raw, UnsetType
+
 from leasebus.model.delivery import Delivery, SettleItem
 from leasebus.model.errors import InvalidRequest, LeasebusError, MalformedBody, TooLarge
 from leasebus.model.limits import MAX_REASON_BYTES
@@ -28,6 +30,10 @@ def completed(delivery: Delivery, handled: Handling) -> SettleItem:
 
 def released(delivery: Delivery, delay_seconds: float | None = None) -> SettleItem:
     return SettleItem(receipt=delivery.receipt, action=Action.RELEASE, delay_seconds=delay_seconds)
+
+
+def extended(delivery: Delivery, progress: Raw | UnsetType = UNSET) -> SettleItem:
+    return SettleItem(receipt=delivery.receipt, action=Action.EXTEND, progress=progress)
 
 
 def failed(delivery: Delivery, why: str | BaseException, *, final: bool = False) -> SettleItem:

@@ -62,6 +62,12 @@ class Pool:
         for process in self.processes:
             process.interrupt(job)
 
+    def cancel(self, job: Job) -> None:
+        if job in self._reruns:
+            self.interrupt(job)
+        for process in self.processes:
+            process.cancel(job)
+
     def reload(self) -> None:
         self._version += 1
         for process in self.processes:
@@ -138,7 +144,7 @@ class Pool:
                     job.blame = f"The handler's process {how}."
             if job.blame and self._replacing and not job.lease_lost:
                 self._jobs.finish(job, outcomes.failed(job.delivery, job.blame))
-            elif process.at_fault and self._replacing and not job.lease_lost:
+            elif process.at_fault and self._replacing and job.is_wanted:
                 self._reruns.append(job)
             else:
                 self._jobs.release(job)

@@ -18,7 +18,7 @@ from leasebus.model.delivery import SettleItem
 from leasebus.model.errors import StartupError
 from leasebus.model.limits import MIB, Limits
 
-from .channel import Assignment, Channel, Interrupt, Leave, Loaded, News, NotLoaded, Report, Start
+from .channel import Assignment, Cancel, Channel, Interrupt, Leave, Loaded, News, NotLoaded, Report, Start
 from .jobs import Job
 from .tasks import STOP_SECONDS
 
@@ -95,6 +95,10 @@ class Process:
         if job.delivery.receipt in self.running:
             self._channel.send(Interrupt(job.delivery.receipt, job.lease_lost))
 
+    def cancel(self, job: Job) -> None:
+        if job.delivery.receipt in self.running:
+            self._channel.send(Cancel(job.delivery.receipt))
+
     def retire(self, cause: str, within_seconds: float = math.inf) -> None:
         """Have it take no more work, and end once its handlers have, or after that long."""
         self.retired_for = self.retired_for or cause
@@ -144,6 +148,8 @@ class Process:
             self._loading.set_result(news)
 
     def _take(self, report: Report) -> None:
+        for receipt, progress in report.progress.items():
+            self.running[receipt].progress = progress
         ended = [(self.running.pop(outcome.receipt), outcome) for outcome in report.outcomes]
         for job, _ in ended:
             job.blame = None  # it stopped after all

@@ -7,15 +7,19 @@ from collections.abc import Callable
 from contextvars import copy_context
 from dataclasses import dataclass, field
 
+from msgspec import UNSET, Raw, UnsetType
+
 from leasebus.model.delivery import Delivery, SettleItem
 from leasebus.model.limits import Limits
 
 from ..bus.handlers import Handlers
 from ..handling.context import Handling
+from ..handling.outcomes import Interrupted
 from ..handling.threads import executor_calls_ended
 from . import outcomes
 
 STOP_SECONDS = 2  # how long a handler that is told to stop has to clean up
+_PROGRESS_SECONDS = 0.25
 
 
 @dataclass(slots=True)
@@ -25,14 +29,26 @@ class _Running:
     task: asyncio.Task[None] = field(init=False)
     interrupted_at: float = math.inf
     outcome: SettleItem | None = None
+    progress: Raw | UnsetType = UNSET  # the latest that has been passed on
 
 
 class Tasks:
-    def __init__(self, handlers: Handlers, timeout_seconds: float | None, ended: Callable[[SettleItem], None]) -> None:
-        """`ended` is called once for each delivery started, when its handler is no longer running."""
+    def __init__(
+        self,
+        handlers: Handlers,
+        timeout_seconds: float | None,
+        ended: Callable[[SettleItem], None],
+        progressed: Callable[[str, Raw], None],
+    ) -> None:
+        """`ended` is called once for each delivery started, when its handler is no longer running.
+
+        Before that, `progressed` is called now and then with its receipt and its latest progress.
+        """
         self._handlers = handlers
         self._timeout_seconds = timeout_seconds
         self._ended = ended
+        self._progressed = progressed
+        self._watching = False
         self._context = copy_context()  # each handler gets a copy, so none sees what another has set
         self._running: dict[str, _Running] = {}  # by receipt
 
@@ -41,6 +57,15 @@ class Tasks:
         running.task = asyncio.create_task(self._run(running), context=self._context.copy())
         # A callback, because a task that is cancelled before its first step runs none of its code.
         running.task.add_done_callback(lambda _: self._end(running))
+        if not self._watching:
+            self._watch_progress()
+
+    def cancel(self, receipt: str) -> None:
+        """Its message has been cancelled. A sync handler is left to find that out, and to choose where it stops."""
+        if running := self._running.get(receipt):
+            running.handling.metadata.cancel_requested = True
+            if not running.handling.on_thread:
+                self.interrupt(receipt, lease_lost=False)
 
     def interrupt(self, receipt: str, *, lease_lost: bool) -> None:
         if running := self._running.get(receipt):
@@ -62,7 +87,8 @@ class Tasks:
         except BaseException as error:
             current.exit_if_forked(error)
             # A handler that we cut short is not at fault, whatever it raises. One that leaks a cancellation is.
-            if running.interrupted_at == math.inf:
+            stopped = current.metadata.cancel_requested and isinstance(error, Interrupted)
+            if running.interrupted_at == math.inf and not stopped:
                 running.outcome = outcomes.raised(delivery, error)
             if isinstance(error, TimeoutError | asyncio.CancelledError):
                 await executor_calls_ended(current)
@@ -72,6 +98,20 @@ class Tasks:
             current.exit_if_forked(None)
             running.outcome = outcomes.completed(delivery, current)
 
+    def _watch_progress(self) -> None:
+        """Polled, because handlers report from any thread, and as often as they like."""
+        for running in self._running.values():
+            self._pass_on_progress(running)
+        self._watching = bool(self._running)
+        if self._watching:
+            asyncio.get_running_loop().call_later(_PROGRESS_SECONDS, self._watch_progress)
+
+    def _pass_on_progress(self, running: _Running) -> None:
+        if (progress := running.handling.metadata.progress) is not running.progress and progress is not UNSET:
+            running.progress = progress
+            self._progressed(running.delivery.receipt, progress)
+
     def _end(self, running: _Running) -> None:
+        self._pass_on_progress(running)
         del self._running[running.delivery.receipt]
         self._ended(running.outcome or outcomes.released(running.delivery))

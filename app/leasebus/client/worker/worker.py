@@ -3,6 +3,8 @@
 import logging
 from collections.abc import Sequence
 
+from msgspec import Raw
+
 from leasebus.model.delivery import SettleItem
 
 from ..bus.bus import Bus
@@ -65,7 +67,7 @@ class _ThisLoop:
     def __init__(self, jobs: Jobs, handlers: Handlers, options: Options) -> None:
         self._jobs = jobs
         self._concurrency = options.concurrency
-        self._tasks = Tasks(handlers, options.timeout_seconds, self._ended)
+        self._tasks = Tasks(handlers, options.timeout_seconds, self._ended, self._progressed)
         self._running: dict[str, Job] = {}  # by receipt
 
     @property
@@ -80,11 +82,18 @@ class _ThisLoop:
     def interrupt(self, job: Job) -> None:
         self._tasks.interrupt(job.delivery.receipt, lease_lost=job.lease_lost)
 
+    def cancel(self, job: Job) -> None:
+        self._tasks.cancel(job.delivery.receipt)
+
     async def close(self) -> None:
         while self._running:
             _, job = self._running.popitem()
             log.warning("%s is released, though its handler has not stopped", title(job.delivery))
             self._jobs.release(job)
+
+    def _progressed(self, receipt: str, progress: Raw) -> None:
+        if job := self._running.get(receipt):
+            job.progress = progress
 
     def _ended(self, outcome: SettleItem) -> None:
         if job := self._running.pop(outcome.receipt, None):

@@ -54,20 +54,13 @@ class Catalog:
         if not ids <= self.names.keys():
             await self._definitions.refresh()
 
-    async def ensure(self, messages: Sequence[PreparedMessage]) -> None:
-        """Create the messages' queues. No other instance is waited for: each looks up a queue that it lacks."""
-        await self._expect_tenants(messages)
-        for name in _queues_of(messages):
-            record = self.by_name.get(name)
-            if record is None or record.deleted:
-                await self._records.change(name, _existing, everywhere=False)
-
-    async def reserve(self, messages: Sequence[PreparedMessage]) -> None:
-        """Give ids to queues that a write may yet not use. Each shows once it holds a message."""
-        await self._expect_tenants(messages)
-        for name in _queues_of(messages):
-            if name not in self.by_name:
-                await self._records.change(name, lambda old, id: old or QueueRecord(id, deleted=True), everywhere=False)
+    async def ensure(self, messages: Sequence[PreparedMessage], *, reserve: bool = False) -> None:
+        """Create the messages' queues. With `reserve`, for a write that may yet be refused, they stay unlisted."""
+        for message in messages:
+            for name in message.queues:
+                record = self.by_name.get(name)
+                if not record or (record.deleted and not reserve) or (message.tenant and not record.has_tenants):
+                    await self._create(name, reserve=reserve, has_tenants=bool(message.tenant))
 
     async def change(self, name: str, edit: Callable[[QueueRecord], QueueRecord]) -> QueueRecord:
         """Edit a queue, creating it first if need be."""
@@ -84,21 +77,16 @@ class Catalog:
 
         await self._records.change(name, edit)
 
-    async def _expect_tenants(self, messages: Sequence[PreparedMessage]) -> None:
-        """Before a queue's first message with a tenant is stored, every instance must know to look for it."""
-        for name in _queues_of([message for message in messages if message.tenant]):
-            record = await self.find(name)
-            if not (record and record.has_tenants):
-                await self._records.change(name, _with_tenants, everywhere=record is not None)
+    async def _create(self, name: str, *, reserve: bool, has_tenants: bool) -> None:
+        def edit(old: QueueRecord | None, id: int) -> QueueRecord:
+            record = old or QueueRecord(id, deleted=True)
+            return replace(record, deleted=record.deleted and reserve, has_tenants=record.has_tenants or has_tenants)
 
-
-def _with_tenants(record: QueueRecord | None, id: int) -> QueueRecord:
-    return replace(record or QueueRecord(id, deleted=True), has_tenants=True)
+        # A new queue waits for no other instance, since each looks up a queue that it lacks.
+        old = await self._records.change(name, edit, everywhere=False)
+        if old and has_tenants:  # those that know the queue must learn to read its turns
+            await self._records.change(name, edit)
 
 
 def _existing(record: QueueRecord | None, id: int) -> QueueRecord:
     return replace(record, deleted=False) if record else QueueRecord(id)
-
-
-def _queues_of(messages: Sequence[PreparedMessage]) -> set[str]:
-    return {queue for queues in {message.queues for message in messages} for queue in queues}

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from itertools import islice
 
+from leasebus.model.envelope import PreparedMessage
 from leasebus.model.errors import NotFound
 from leasebus.model.settlement import Outcome, Settlement
 from leasebus.model.signing import Lease, Signer
@@ -38,13 +39,16 @@ class Settlements:
         return self._catalog.names.get(lease.queue_id, "")
 
     async def settle(self, settlements: Sequence[Settlement]) -> list[Outcome]:
-        weight = sum(ITEM_WEIGHT + len(settlement.result or settlement.reason) for settlement in settlements)
-        follow_ups = [message for settlement in settlements for message in settlement.send]
+        weight = 0
+        follow_ups: list[PreparedMessage] = []
+        for settlement in settlements:
+            weight += ITEM_WEIGHT + len(settlement.result or settlement.reason)
+            follow_ups += settlement.send
         if not follow_ups:
             return await self._commits.submit(settlements, weight)
 
         weight += self._sends.weigh(follow_ups)
-        await self._catalog.reserve(follow_ups)  # a refused ack must leave no queue behind
+        await self._catalog.ensure(follow_ups, reserve=True)  # a refused ack must leave no queue behind
         outcomes = await self._commits.submit(settlements, weight)
         acked = (settlement for settlement, outcome in zip(settlements, outcomes, strict=True) if not outcome)
         await self._catalog.ensure([message for settlement in acked for message in settlement.send])

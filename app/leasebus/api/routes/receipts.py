@@ -1,7 +1,7 @@
 """What a worker can do with a receipt."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 from leasebus.model.delivery import (
     AckRequest,
@@ -26,7 +26,7 @@ from leasebus.model.errors import (
     join_path,
 )
 from leasebus.model.fields import check_queue_name
-from leasebus.model.settlement import Outcome, Settlement, settlement
+from leasebus.model.settlement import Settlement, settlement
 from leasebus.model.states import Action
 
 from ..access import Need
@@ -123,34 +123,40 @@ async def settle_batch(call: Call, body: SettleBatch) -> SettledBatch:
 
 async def settle_each(call: Call, items: Sequence[SettleItem | LeasebusError], field: str) -> list[SettledItem]:
     """A result for each item of the request's list `field`."""
-    results = {index: _result(item) for index, item in enumerate(items) if isinstance(item, LeasebusError)}
-    sound = {index: item for index, item in enumerate(items) if isinstance(item, SettleItem)}
-    if call.services.bus.types.registered and (sending := {item.receipt for item in sound.values() if item.send}):
+    results, everything = [_SETTLED] * len(items), range(len(items))
+
+    async def settle(indexes: Iterable[int]) -> None:
+        checked: dict[int, Settlement] = {}
+        for index in indexes:
+            try:
+                if isinstance(item := items[index], LeasebusError):
+                    raise item
+                checked[index] = await _check(call, item, f"{field}[{index}]")
+            except Unavailable:
+                raise
+            except LeasebusError as error:
+                results[index] = _result(error)
+        outcomes = await call.services.queues.settlements.settle(list(checked.values())) if checked else []
+        for index, outcome in zip(checked, outcomes, strict=True):
+            if outcome is not None:
+                results[index] = _result(outcome)
+
+    if call.services.bus.types.registered and (slow := _with_sends(items)):
         # Checking what an ack sends against a schema can take seconds, which the other leases may not have left.
-        slow = {index: sound.pop(index) for index in list(sound) if sound[index].receipt in sending}
-        for some in await asyncio.gather(_settle_together(call, sound, field), _settle_together(call, slow, field)):
-            results |= some
+        await asyncio.gather(settle(sorted(set(everything) - set(slow))), settle(slow))
     else:
-        results |= await _settle_together(call, sound, field)
-    return [results[index] for index in range(len(items))]
+        await settle(everything)
+    return results
 
 
-async def _settle_together(call: Call, items: Mapping[int, SettleItem], field: str) -> dict[int, SettledItem]:
-    results, checked = {}, {}
-    for index, item in items.items():
-        try:
-            checked[index] = await _check(call, item, f"{field}[{index}]")
-        except Unavailable:
-            raise
-        except LeasebusError as error:
-            results[index] = _result(error)
-    outcomes = await call.services.queues.settlements.settle(list(checked.values())) if checked else []
-    return results | dict(zip(checked, map(_result, outcomes), strict=True))
+def _with_sends(items: Sequence[SettleItem | LeasebusError]) -> list[int]:
+    """The indexes of the items that send, and of any others with their receipts, whose order must be kept."""
+    sound = {index: item for index, item in enumerate(items) if isinstance(item, SettleItem)}
+    sending = {item.receipt for item in sound.values() if item.send}
+    return [index for index, item in sound.items() if item.receipt in sending]
 
 
-def _result(outcome: Outcome) -> SettledItem:
-    if outcome is None:
-        return _SETTLED
+def _result(outcome: Extended | LeasebusError) -> SettledItem:
     if isinstance(outcome, LeasebusError):
         return SettledItem(outcome.status, outcome.code, outcome.detail, outcome.field)
     return SettledItem(200, lease_expires_at=outcome.lease_expires_at, cancel_requested=outcome.cancel_requested)

@@ -79,7 +79,8 @@ class Claims:
         What is leased to a caller that has gone is released, unless a repeat of its key may yet come for it.
         No repeat is expected if `abandon` was cancelled.
         """
-        await self._catalog.find(name)
+        if name not in self._catalog.by_name:
+            await self._catalog.find(name)
         queue = self._queues.get(name) or self._queues.setdefault(name, WaitQueue(name))
         claim.may_wait &= not self._closing
         queue.new[claim] = None

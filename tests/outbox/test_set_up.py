@@ -48,16 +48,19 @@ def test_sql_prints_a_script_and_install_makes_no_file(tmp_path):
 @pytest.mark.databases("postgresql", "mysql")
 async def test_the_documented_grants_are_enough(outbox, database):
     url = make_url(outbox.url)
-    accounts = {f"{url.database}_app": "INSERT", f"{url.database}_bus": "SELECT, DELETE"}
-    host = {"postgresql": "", "mysql": "@localhost"}[database]
-    password = {"postgresql": "PASSWORD", "mysql": "IDENTIFIED BY"}[database]
-    for name, rights in accounts.items():
-        create = f"CREATE USER {name}{host} {password} 's3cr3t'"
-        await execute(outbox.url, create, f"GRANT {rights} ON leasebus_outbox TO {name}{host}")
-    app, bus = (url.set(username=name, password="s3cr3t").render_as_string(False) for name in accounts)
+    app, bus = accounts = f"{url.database}_app", f"{url.database}_bus"
+    host, password = {"postgresql": ("", "PASSWORD"), "mysql": ("@localhost", "IDENTIFIED BY")}[database]
+    await execute(
+        outbox.url,
+        f"CREATE USER {app}{host}",
+        f"GRANT INSERT ON leasebus_outbox TO {app}{host}",
+        f"CREATE USER {bus}{host} {password} 's3cr3t'",
+        f"GRANT SELECT, DELETE ON leasebus_outbox TO {bus}{host}",
+    )
+    transport = {"type": "outbox", "url": url.set(username=bus, password="s3cr3t").render_as_string(False)}
     try:
-        async with outbox.served(transports={"shop": {"type": "outbox", "url": bus}}) as served:
-            await Outbox(app).insert(row())
+        async with outbox.served(transports={"shop": transport}) as served:
+            await Outbox(url.set(username=app, password="")).insert(row())
             await outbox.emptied()
             assert "s3cr3t" not in str(await served.reaches(relayed=1, state="up"))
     finally:

@@ -48,10 +48,12 @@ class Caller:
         self._allowed: set[tuple[Need, str | None]] = set()  # queues that have passed, as a key's grants never change
         self._queues: dict[str, list[Callable[[str], bool]]] = {}  # by action
         self._names: dict[str, list[Callable[[str], bool]]] = {}
+        self._flows: dict[str, list[Callable[[str], bool]]] = {}
         for grant in grants or ():
             for action in grant.actions:
                 self._queues.setdefault(action, []).extend(map(matcher, grant.queues or ()))
                 self._names.setdefault(action, []).extend(map(matcher, grant.names or ()))
+                self._flows.setdefault(action, []).extend(map(matcher, grant.flows or ()))
 
     def may(self, need: Need, queue: str) -> bool:
         return not self.scoped or _any_matches(self._queues.get(need, ()), queue)
@@ -68,8 +70,15 @@ class Caller:
         elif name is not None:
             if not _any_matches(self._names.get(need, ()), name):
                 raise Forbidden(f"This key may not {need} {name[:255]!r} on the bus. Use one with that in its `names`.")
-        elif not (self._queues.get(need) or self._names.get(need)):
+        elif not (self._queues.get(need) or self._names.get(need) or self._flows.get(need)):
             raise Forbidden(f"This call needs the action `{need}`, which this key lacks. Use one that has it.")
+
+    def may_on_flow(self, need: Need, id: str) -> bool:
+        return not self.scoped or _any_matches(self._flows.get(need, ()), id)
+
+    def require_flow(self, need: Need, id: str) -> None:
+        if not self.may_on_flow(need, id):
+            raise Forbidden(f"This key may not {need} on the flow {id[:128]!r}. Use one with that in its `flows`.")
 
     def revoke(self) -> None:
         self.revoked = True

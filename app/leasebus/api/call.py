@@ -9,13 +9,13 @@ import msgspec
 from starlette.types import Receive, Scope
 
 from leasebus.bus import Bus
-from leasebus.model.envelope import valid_traceparent
+from leasebus.model.envelope import Envelope, PreparedMessage, valid_traceparent
 from leasebus.model.errors import LeasebusError, Unauthorized, Unavailable
 from leasebus.model.problem import Problem
 from leasebus.queues import Queues
 from leasebus.transports import Transports
 
-from .access import Access, Caller
+from .access import Access, Caller, Need
 from .metrics import Metrics
 
 JSON = b"application/json"
@@ -81,6 +81,13 @@ class Call:
         """A header that is not valid is ignored, as W3C Trace Context asks."""
         header = self.headers.get(b"traceparent")
         return valid_traceparent(header.decode("latin-1")) if header else None
+
+    async def prepare(self, addressed: Sequence[tuple[Envelope, str | None, str]]) -> list[PreparedMessage]:
+        """`Bus.prepare` for this caller. Joining a flow takes a grant, since a message can hold up the later steps."""
+        if self.caller.scoped:
+            for id in {envelope.flow.id for envelope, _, _ in addressed if envelope.flow}:
+                self.caller.require_flow(Need.SEND, id)
+        return await self.services.bus.prepare(addressed, self.traceparent)
 
     def abandoned(self) -> asyncio.Future[None]:
         """Done once the client has hung up or its key has been revoked. The server would not cancel us."""

@@ -5,7 +5,7 @@ from typing import Annotated
 from msgspec import UNSET, Meta, UnsetType
 
 from . import fields
-from .envelope import Envelope
+from .envelope import Envelope, Flow
 from .fields import Answer, Request, doc, encode_text
 from .limits import MAX_BATCH_ITEMS, MAX_ID_BYTES
 from .states import Action, Kind
@@ -34,6 +34,7 @@ class Delivery(Answer):
     traceparent: fields.Traceparent | None = None
     tenant: fields.Tenant | None = None
     lapses: Annotated[int, doc("How many of its earlier leases ran out unanswered, if any did.")] | None = None
+    flow: Flow | None = None
 
 
 class FollowUp(Envelope, kw_only=True):

@@ -16,6 +16,7 @@ DEFAULT_PRIORITY = 4
 
 _TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
 _DELIVERY_OVERHEAD = 512  # a delivery's field names, times and receipt
+_FLOW_OVERHEAD = 64
 
 
 class Debounce(Request):
@@ -30,6 +31,14 @@ class Debounce(Request):
         ]
         | None
     ) = None
+
+
+class Flow(Request):
+    """The message is blocked while its flow has one of a lower `step` that is neither completed nor cancelled."""
+
+    id: fields.FlowId
+    step: fields.Step | None = None
+    despite_failures: Annotated[bool, doc("Failed messages of lower steps do not hold it back.")] | None = None
 
 
 class Template(Request, kw_only=True):
@@ -57,6 +66,7 @@ class Template(Request, kw_only=True):
     traceparent: fields.Traceparent | None = None
     tenant: fields.Tenant | None = None
     debounce: Debounce | None = None
+    flow: Flow | None = None
 
 
 class Envelope(Template, kw_only=True):
@@ -115,6 +125,12 @@ class PreparedDebounce(NamedTuple):
     max_delay: int
 
 
+class PreparedFlow(NamedTuple):
+    id: bytes
+    step: int
+    despite_failures: bool
+
+
 class PreparedMessage(Struct, gc=False):
     """A checked envelope and the queues that get a copy of it."""
 
@@ -137,6 +153,7 @@ class PreparedMessage(Struct, gc=False):
     size: int  # at least the length of its delivery
     tenant: bytes | None = None
     debounce: PreparedDebounce | None = None
+    flow: PreparedFlow | None = None
     routed: bool = False  # sent on the bus, where its id is one message whatever the queues
     transient: bool = False  # removed soon after any outcome
 
@@ -155,7 +172,7 @@ class Accepted(Struct, gc=False):
 
 def largest_size(limits: Limits) -> int:
     """No prepared message's `size` is above this."""
-    text = 2 * (3 * MAX_ID_BYTES + MAX_NAME_BYTES)
+    text = 2 * (4 * MAX_ID_BYTES + MAX_NAME_BYTES) + _FLOW_OVERHEAD
     return _DELIVERY_OVERHEAD + text + limits.payload_bytes * 4 // 3 + limits.metadata_bytes
 
 
@@ -205,6 +222,11 @@ def prepare(
         tenant = encode_text(envelope.tenant, MAX_ID_BYTES, path, "tenant")
         size += 2 * len(tenant)
 
+    flow = None
+    if envelope.flow is not None:
+        flow = _prepare_flow(envelope, envelope.flow, path)
+        size += _FLOW_OVERHEAD + 2 * len(flow.id)
+
     if envelope.available_at is not None and envelope.delay_seconds is not None:
         raise invalid(path, "available_at", "cannot be given with `delay_seconds`. Send one of them.")
 
@@ -233,6 +255,7 @@ def prepare(
         size + body_size(envelope.payload_base64 is not None, payload, metadata),
         tenant,
         _prepare_debounce(envelope, envelope.debounce, path) if envelope.debounce else None,
+        flow,
     )
 
 
@@ -248,3 +271,13 @@ def _prepare_debounce(envelope: Envelope, debounce: Debounce, path: str) -> Prep
         raise invalid(path, "debounce.max_seconds", "must be at least `seconds`.")
     key = encode_text(debounce.key, MAX_ID_BYTES, path, "debounce.key")
     return PreparedDebounce(key, times.from_seconds(debounce.seconds), times.from_seconds(max_seconds))
+
+
+def _prepare_flow(envelope: Envelope, flow: Flow, path: str) -> PreparedFlow:
+    if envelope.kind is Kind.QUERY:
+        raise invalid(path, "flow", "is not for queries: one expires with its wait, and would hold the later steps.")
+    if envelope.debounce is not None:
+        raise invalid(path, "flow", "cannot be given with `debounce`: superseding would free the later steps.")
+    return PreparedFlow(
+        encode_text(flow.id, MAX_ID_BYTES, path, "flow.id"), flow.step or 0, bool(flow.despite_failures)
+    )

@@ -47,6 +47,8 @@ Tenant = Annotated[
     str, _text("Whose message it is. Tenants with ready messages take turns.", limits.MAX_ID_BYTES, "acme")
 ]
 DebounceKey = Annotated[str, _text("Names the work that need be done only once.", limits.MAX_ID_BYTES, "product-7")]
+FlowId = Annotated[str, _text("Names a flow, across all queues.", limits.MAX_ID_BYTES, "album-7")]
+Step = Annotated[int, Meta(ge=0, le=limits.MAX_STEP), doc("A step of a flow, counted from 0.")]
 ClaimId = Annotated[
     str,
     _text(

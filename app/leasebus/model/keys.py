@@ -33,11 +33,12 @@ _Patterns = Annotated[list[str], Meta(max_length=MAX_PATTERNS)]
 
 
 class Grant(Request):
-    """Allows each of its actions on each of its queues and names. A list that is left out grants nothing."""
+    """Allows each of its actions on each of its queues, names and flows. A list that is left out grants nothing."""
 
     actions: Annotated[list[KeyAction], Meta(min_length=1, max_length=len(KeyAction))]
     queues: Annotated[_Patterns, doc("Queue names, in which `*` stands for any text.")] | None = None
     names: Annotated[_Patterns, doc("Names of messages on the bus, in which `*` stands for any text.")] | None = None
+    flows: Annotated[_Patterns, doc("Ids of flows, in which `*` stands for any text.")] | None = None
 
 
 class KeyRequest(Request):

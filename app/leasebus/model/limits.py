@@ -12,6 +12,7 @@ MAX_PROGRESS_BYTES = 4 * KIB
 MAX_BATCH_ITEMS = 1_000
 MAX_STORED_MESSAGES = 10_000
 MAX_LEASED = 10_000
+MAX_STEP = 9_999  # a flow's row holds the counts of all its steps
 MAX_INTEGER = 2**31 - 1
 
 MAX_WAIT_SECONDS = 60

@@ -5,6 +5,7 @@ from typing import Annotated
 from msgspec import UNSET, Meta, UnsetType
 
 from . import fields
+from .envelope import Flow
 from .fields import Answer, Request, doc
 from .limits import MAX_BATCH_ITEMS
 from .states import AttemptCause, Cause, Kind, State
@@ -61,6 +62,8 @@ class Message(Answer, kw_only=True):
     group: fields.Group | None = None
     holds_group: _HoldsGroup | None = None
     tenant: fields.Tenant | None = None
+    flow: Flow | None = None
+    held_by_flow: Annotated[bool, doc("Set while it is blocked by an earlier step of its flow.")] | None = None
     superseded_by: Annotated[fields.OperationId, doc("The debounced message that cancelled it.")] | None = None
     ttl_seconds: float | None = None
     max_attempts: fields.MaxAttempts | None = None

@@ -12,7 +12,7 @@ class Kind(StrEnum):
 
 
 class State(StrEnum):
-    """Where a message stands. A `blocked` one is behind the head of its group."""
+    """Where a message stands. A `blocked` one is behind the head of its group, or an earlier step of its flow."""
 
     DELAYED = "delayed"
     READY = "ready"

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from leasebus.model.errors import Unavailable
@@ -26,21 +27,24 @@ class Background:
         """Work that goes on if whoever awaits it is cancelled, as a request may be at any moment."""
         return asyncio.shield(self.spawn(work))
 
-    def every(self, seconds: float, work: Callable[[], Awaitable[object]]) -> None:
-        """Rest, work, and repeat, whatever goes wrong."""
-
-        async def repeat() -> None:
-            while True:
-                await asyncio.sleep(seconds)
-                await survive(work())
-
-        self.spawn(repeat())
+    def every(self, seconds: float, work: Callable[[], Awaitable[object]], sooner: asyncio.Event | None = None) -> None:
+        self.spawn(repeat(work, sooner or asyncio.Event(), lambda: seconds))
 
     async def stop(self) -> None:
         tasks = list(self._tasks)
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def repeat(work: Callable[[], Awaitable[object]], sooner: asyncio.Event, rest: Callable[[], float]) -> None:
+    """Rest, work, and repeat, whatever goes wrong. Setting `sooner` ends the rest."""
+    while True:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(rest()):
+                await sooner.wait()
+        sooner.clear()
+        await survive(work())
 
 
 async def survive(work: Awaitable[object]) -> None:

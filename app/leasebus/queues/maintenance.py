@@ -73,7 +73,7 @@ class Maintenance:
         if not self._peers.current:  # a retention may have been raised
             await self._peers.renew()
         retentions = {id: self._retention(id) for id in old}
-        return await self._database.write(maintenance.remove_tombstones, self._watermarks, retentions)
+        return await self._writer.write(maintenance.remove_tombstones, self._watermarks, retentions)
 
     def _may_have_outlived(self, id: int, now: int) -> bool:
         return self._watermarks.get(id, 0) + self._retention(id) <= now

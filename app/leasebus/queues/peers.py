@@ -10,8 +10,7 @@ after that. So `synchronize` need only wait until each peer has confirmed a noti
 import asyncio
 import secrets
 import time
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -24,7 +23,7 @@ from leasebus.store.database import Database
 from leasebus.store.operations import notifications
 from leasebus.store.operations.notifications import Notification
 
-from .background import Background, survive
+from .background import Background, repeat, survive
 from .definitions import Definitions
 
 # A commit that makes a message due longer ago than this is late. Watermarks stay this far in the past, so that a
@@ -111,8 +110,8 @@ class Peers:
 
     async def join(self, background: Background) -> None:
         await self.synchronize()  # the others post promptly only once they know of a peer
-        background.spawn(_repeat(self._post_news, self._post_soon, lambda: _HEARTBEAT_SECONDS))
-        background.spawn(_repeat(self.renew, self._poll_soon, self._poll_interval))
+        background.spawn(repeat(self._post_news, self._post_soon, lambda: _HEARTBEAT_SECONDS))
+        background.spawn(repeat(self.renew, self._poll_soon, self._poll_interval))
         background.spawn(self._listen())
         background.every(_SILENCE_SECONDS, lambda: self._database.write(notifications.remove_old))
 
@@ -207,15 +206,6 @@ class Peers:
             changes.falls_due(lane, at)
         changes.finished.update({queue_id: [] for queue_id in finished})
         return sequence == (known.sequence if known else 0) + 1
-
-
-async def _repeat(work: Callable[[], Awaitable[None]], sooner: asyncio.Event, rest: Callable[[], float]) -> None:
-    while True:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(rest()):
-                await sooner.wait()
-        sooner.clear()
-        await survive(work())
 
 
 def _now() -> float:

@@ -148,8 +148,8 @@ class Repairs:
         self, kind: Repair, queue: str, selection: Selection, entries: list[Entry], deadline: float
     ) -> tuple[list[Effect], list[Entry]]:
         """What each transaction did, and the entries for which there was no time."""
-        if kind is not Repair.REDRIVE:  # groups newest first, or taking a head would free a member that is next to go
-            entries = sorted(entries, key=lambda entry: -entry.id if entry.group_key else 0)
+        if kind is not Repair.REDRIVE:
+            entries = sorted(entries, key=_last_in_line_first)
         # Only these two touch the bodies, so only their chunks need to be small in bytes.
         sized = ((entry, entry.size if kind.removes or kind is Repair.ERASE else 0) for entry in entries)
         done = 0
@@ -167,3 +167,9 @@ class Repairs:
         """The queue has been resumed, or another instance has finished the delete."""
         await self._definitions.refresh()
         return self._catalog.by_name[queue].deleting_at is None
+
+
+def _last_in_line_first(entry: Entry) -> tuple[bool, int]:
+    """Or taking a group's head, or a flow's earlier step, would free a message that is next to go."""
+    blocked = entry.lane % lanes.WIDTH == lanes.BLOCKED
+    return not blocked, -entry.id if blocked or entry.group_key else 0

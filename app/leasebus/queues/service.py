@@ -24,6 +24,7 @@ from .clock import Clock
 from .configuring import Configuring
 from .definitions import Definitions
 from .depths import QueueDepths
+from .flows import Flows
 from .history import Recorder, Reports
 from .inspection import CURSOR_LAYOUT, Inspection
 from .maintenance import Maintenance
@@ -62,6 +63,7 @@ class Queues:
         cursors = Signer(secret, b"cursor", CURSOR_LAYOUT)
         self.inspection = Inspection(database, self.definitions, catalog, self.maintenance, cursors, limits)
         self.repairs = Repairs(database, writer, self.definitions, catalog, self.inspection, self.maintenance)
+        self.flows = Flows(database, writer, catalog, self.maintenance, secret, limits)
         # Apart, so that a week of tombstones cannot make the backlog's figures stale.
         self.backlog = QueueDepths(database, self.definitions, catalog, background, tombstones=False)
         self.tombstones = QueueDepths(database, self.definitions, catalog, background, tombstones=True)
@@ -86,12 +88,14 @@ class Queues:
         self.repairs.start(self.background)
         self.workers.start(self.background)
         self.recorder.start(self.background)
+        self.flows.start(self.background)
         self.background.every(SWEEP_SECONDS, self._sweep)
 
     def stop_waiting(self) -> None:
         """Answer every wait now, and let no new one begin."""
         self.claims.stop_waiting()
         self.outcomes.stop_waiting()
+        self.flows.stop_waiting()
 
     async def stop(self) -> None:
         """Finish the writes in flight."""
@@ -154,6 +158,7 @@ class Queues:
 
     def _hear(self, changes: Changes) -> None:
         self.claims.wakeups.hear(changes)
+        self.flows.hear(changes)
         for queue_id, ids in changes.finished.items():
             self.outcomes.finished(queue_id, ids)
 

@@ -3,6 +3,7 @@
 from msgspec import UNSET, Raw
 
 from leasebus.model.delivery import Delivery
+from leasebus.model.envelope import Flow
 from leasebus.model.message import AttemptError, Failure, Message, Original
 from leasebus.model.queue import QueueSettings
 from leasebus.model.signing import Signer
@@ -11,7 +12,7 @@ from leasebus.model.times import SECOND, to_datetime
 from leasebus.store import lanes
 from leasebus.store.operations.claiming import Leased
 from leasebus.store.operations.reading import Stored
-from leasebus.store.rows import IDENTITY_SLOT, KEPT_ERRORS, Body, Note
+from leasebus.store.rows import HELD, IDENTITY_SLOT, KEPT_ERRORS, Body, Note, StateRow
 
 _KINDS = {kind.value: kind for kind in Kind}
 _LAPSED = "The lease ran out before the worker answered."
@@ -37,6 +38,7 @@ def delivery(leased: Leased, queue: str, receipts: Signer) -> Delivery:
         leased.traceparent.decode() if leased.traceparent else None,
         leased.tenant.decode() if leased.tenant else None,
         leased.lapses or None,
+        _flow(leased) if leased.flow_id else None,
     )
 
 
@@ -70,6 +72,8 @@ def message(stored: Stored, queue: str, settings: QueueSettings) -> Message:
         group=content["group_name"] and content["group_name"].decode(),
         holds_group=stored.holds_group or None,
         tenant=content["tenant"] and content["tenant"].decode(),
+        flow=_flow(row) if row.flow_id else None,
+        held_by_flow=row.flow_phase in HELD or None,
         superseded_by=row.superseded_by.decode() if row.superseded_by else None,
         ttl_seconds=row.ttl and row.ttl / SECOND,
         max_attempts=row.max_attempts,
@@ -94,6 +98,11 @@ def _original(body: Body) -> Original:
     if body.is_binary:
         return Original(payload_base64=body.payload, metadata=Raw(body.metadata))
     return Original(payload=Raw(body.payload), metadata=Raw(body.metadata))
+
+
+def _flow(row: StateRow | Leased) -> Flow:
+    assert row.flow_id
+    return Flow(row.flow_id.decode(), row.step, bool(row.despite_failures) or None)
 
 
 def _attempt_error(note: Note) -> AttemptError:

@@ -19,13 +19,14 @@ class Event(StrEnum):
     LAPSE = "lapse"
     FAIL = "fail"
     SUPERSEDE = "supersede"
+    FREE = "free"  # by its flow
     THROTTLE = "throttle"  # a limit cut a batch of claims short, or put off a tenant's turn
 
 
 class Changes:
     """`due` and `holds` are by lane, and the rest by queue id."""
 
-    __slots__ = ("answered", "counts", "due", "extended", "finished", "holds", "now", "waited")
+    __slots__ = ("answered", "counts", "due", "extended", "finished", "flows_due", "holds", "now", "waited")
 
     def __init__(self, now: int = 0) -> None:
         self.now = now
@@ -36,6 +37,7 @@ class Changes:
         self.waited: list[tuple[int, int, int]] = []  # a queue, how long claimed messages had been due, and how many
         self.answered: list[Lease] = []  # those acked, rejected or retried
         self.extended: list[tuple[int, bytes, int]] = []  # a queue, a worker, and the new end of a lease that it holds
+        self.flows_due = False  # it left work on a flow for later transactions
 
     def falls_due(self, lane: int, at: int) -> None:
         if at < self.due.get(lane, at + 1):

@@ -20,15 +20,16 @@ LEASED = CLAIMABLE[0::2]
 WAITING = CLAIMABLE[1::2]
 BLOCKED, FAILED, COMPLETED, CANCELLED = range(20, 24)
 TENANTS = 25  # odd, as the other waiting places are
+KEPT = {COMPLETED: 26, CANCELLED: 27}  # where a tombstone that is past its retention waits for its flow to finish
 
 DELIVERABLE = (*CLAIMABLE, TENANTS)
-FINISHED = (FAILED, COMPLETED, CANCELLED)
-TOMBSTONES = (COMPLETED, CANCELLED)
+TOMBSTONES = (*KEPT, *KEPT.values())
+FINISHED = (FAILED, *TOMBSTONES)
 BACKLOG = (*DELIVERABLE, BLOCKED, FAILED)
 ALL = (*BACKLOG, *TOMBSTONES)  # in the order of a list
 
 _STATES = {BLOCKED: State.BLOCKED, FAILED: State.FAILED, COMPLETED: State.COMPLETED, CANCELLED: State.CANCELLED}
-_PLACES = {state: place for place, state in _STATES.items()}
+_STATES |= {kept: _STATES[place] for place, kept in KEPT.items()}
 
 
 def first(queue_id: int) -> int:
@@ -92,4 +93,4 @@ def span(state: State | None, now: int) -> Span:
         case State.LEASED:
             return Span(LEASED, now + 1, FOREVER)
         case _:
-            return Span([_PLACES[state]], 0, FOREVER)
+            return Span([place for place, its_state in _STATES.items() if its_state is state], 0, FOREVER)

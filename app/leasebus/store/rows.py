@@ -1,5 +1,6 @@
 """Rows as objects, and every change of state as a pure function of a row and the time."""
 
+from enum import IntEnum
 from hashlib import blake2b
 
 from msgspec import Struct
@@ -30,6 +31,29 @@ class Body(Struct, array_like=True):
     is_binary: bool
     payload: bytes
     metadata: bytes
+
+
+class Phase(IntEnum):
+    """What a message is to its flow. The values are stored, and their order is that of a message's life."""
+
+    HELD = 0
+    HELD_DESPITE_FAILURES = 1
+    FREE = 2  # delayed, ready, leased, or blocked only by its group
+    FAILED = 3
+    COMPLETED = 4
+    CANCELLED = 5
+    KEPT_COMPLETED = 6
+    KEPT_CANCELLED = 7
+
+
+HELD = Phase.HELD, Phase.HELD_DESPITE_FAILURES
+_PHASES = {
+    lanes.FAILED: Phase.FAILED,
+    lanes.COMPLETED: Phase.COMPLETED,
+    lanes.CANCELLED: Phase.CANCELLED,
+    lanes.KEPT[lanes.COMPLETED]: Phase.KEPT_COMPLETED,
+    lanes.KEPT[lanes.CANCELLED]: Phase.KEPT_CANCELLED,
+}
 
 
 class Note(Struct, gc=False):
@@ -87,6 +111,10 @@ class StateRow(Struct, gc=False):
     turn_at: int | None = None
     superseded_by: bytes | None = None
     cancel_requested: bool | None = None
+    flow_id: bytes | None = None
+    step: int | None = None
+    despite_failures: bool | None = None
+    flow_phase: int | None = None
 
     @classmethod
     def new(cls, message: PreparedMessage, queue_id: int, due: int) -> "StateRow":
@@ -97,6 +125,9 @@ class StateRow(Struct, gc=False):
             0, lane, due, message.ttl, expires_at, expires_at, None, None, None, message.size, 0, message.max_attempts,
             0, message.priority, message.transient, None, None, message.group and queue_key(queue_id, message.group),
         )  # fmt: skip
+        if message.flow:
+            row.flow_id, row.step, row.despite_failures = message.flow
+            row.flow_phase = Phase.FREE
         if message.tenant:
             row.tenant_key = queue_key(queue_id, message.tenant)
             row.wait_until(due)
@@ -120,7 +151,12 @@ class StateRow(Struct, gc=False):
 
     @property
     def finished(self) -> bool:
-        return lanes.FAILED <= self.place <= lanes.CANCELLED
+        return self.place in lanes.FINISHED
+
+    @property
+    def flow_position(self) -> tuple[int, int]:
+        assert self.step is not None and self.flow_phase is not None
+        return self.step, self.flow_phase
 
     @property
     def never_delivered(self) -> bool:
@@ -141,6 +177,15 @@ class StateRow(Struct, gc=False):
 
     def block(self) -> None:
         self._move(lanes.BLOCKED, self.at, self.expires_at)
+
+    def hold(self) -> None:
+        """Block it until its flow frees it."""
+        self.flow_phase = Phase.HELD_DESPITE_FAILURES if self.despite_failures else Phase.HELD
+        self.block()
+
+    def keep(self) -> None:
+        """Put a tombstone where retention does not look."""
+        self._move(lanes.KEPT[self.place], self.at, None)
 
     def wait_until(self, due: int) -> None:
         self._move(lanes.TENANTS if self.tenant_key else lanes.waiting(self.priority), due, self.expires_at)
@@ -175,10 +220,15 @@ class StateRow(Struct, gc=False):
         self.claim_key = None
 
     def redrive(self, now: int) -> None:
-        """A grouped message comes back blocked, until it is found to be its group's head."""
+        """A grouped message comes back blocked, until it is found to be its group's head.
+
+        So does a flow's that has never run, until the earlier steps are found to have ended.
+        """
         self.expires_at = None if self.ttl is None else now + self.ttl
         self.wait_until(now)
-        if self.group_key:
+        if self.flow_id and self.never_delivered:
+            self.hold()
+        elif self.group_key:
             self.block()
         self.attempt = self.lapses = 0
         self.token = None
@@ -211,6 +261,8 @@ class StateRow(Struct, gc=False):
         self.turn_at = at if place == lanes.TENANTS else None
         self.dies_at = dies_at
         self.cause = None
+        if self.flow_id and not (place == lanes.BLOCKED and self.flow_phase in HELD):
+            self.flow_phase = _PHASES.get(place, Phase.FREE)
 
 
 class NewMessage(Struct, gc=False):

@@ -87,12 +87,17 @@ states = Table(
     Column("turn_at", BigInteger),  # `at` again, only while it waits for its tenant's turn
     Column("superseded_by", key(128)),
     Column("cancel_requested", Boolean),  # it was cancelled while leased, and that lease is its last
+    Column("flow_id", key(128)),
+    Column("step", SmallInteger),
+    Column("despite_failures", Boolean),
+    Column("flow_phase", SmallInteger),
     by_lane := Index("leasebus_states_by_lane", "lane", "at", "id"),
     by_death := where_set("leasebus_states_by_death", "dies_at"),
     by_claim := where_set("leasebus_states_by_claim", "claim_key"),
     by_group := where_set("leasebus_states_by_group", "group_key", "id"),
     # None of its columns ever changes in a row without a tenant, which matters where an index cannot leave rows out.
     by_turn := where_set("leasebus_states_by_turn", "tenant_key", "priority", "turn_at", "id", unless_null="turn_at"),
+    by_flow := where_set("leasebus_states_by_flow", "flow_id", "step", "flow_phase", "id"),  # nor here, without a flow
     sqlite_autoincrement=True,
 )
 
@@ -137,6 +142,18 @@ debounces = Table(
     Column("began_at", BigInteger, nullable=False),  # when the first of its run was sent
     Column("check_at", BigInteger, nullable=False),  # when maintenance sees whether it is still needed
     debounces_by_time := Index("leasebus_debounces_by_time", "check_at"),
+)
+
+# Each flow that has any stored message.
+flows = Table(
+    "leasebus_flows",
+    metadata,
+    Column("id", key(128), primary_key=True),
+    Column("steps", BLOB, nullable=False),  # how many messages each step has in each phase
+    Column("active", Boolean, nullable=False),  # follows from the others, and is all that a wait needs to read
+    Column("cancelled", Boolean, nullable=False),
+    Column("work_at", BigInteger),  # when some of its messages are to be freed, cancelled or removed
+    flows_by_time := where_set("leasebus_flows_by_time", "work_at"),
 )
 
 # A message's result, its progress, its original once it has been amended, and a ring of its latest errors.

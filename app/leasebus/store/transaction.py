@@ -14,6 +14,7 @@ from .rows import NewMessage, StateRow
 from .statements import Operation, clock
 
 if TYPE_CHECKING:
+    from .flows.records import FlowRecord
     from .operations.claiming import Candidate, Select, Wanted
     from .operations.reading import Entry
 
@@ -75,6 +76,7 @@ class Transaction:
     changes: Changes = field(default_factory=Changes)
     stripes: set[int] = field(default_factory=set)  # those that it holds
     locked: dict[int, StateRow] = field(default_factory=dict)  # each locked row as the database has it, by id
+    flows: dict[bytes, "FlowRecord"] = field(default_factory=dict)  # those that it has locked, by id
     moves: list[Move] = field(default_factory=list)  # of which the hooks have yet to be told
 
     def now(self) -> Operation[int]:

@@ -22,6 +22,7 @@ _COUNTERS = {
     Event.CLAIM: ("claims_total", "Messages leased to a worker."),
     Event.FAIL: ("failures_total", "Messages that failed, whatever the cause."),
     Event.LAPSE: ("lapses_total", "Leases that ran out unsettled."),
+    Event.FREE: ("flow_frees_total", "Messages freed because the earlier steps of their flow had ended."),
     Event.SUPERSEDE: ("superseded_total", "Debounced messages that a later one cancelled."),
     Event.THROTTLE: ("throttles_total", "Times that a limit cut claims short or put off a tenant's turn."),
 }

@@ -3,6 +3,7 @@
 from . import (
     bus,
     diagnosis,
+    flows,
     health,
     history,
     keys,
@@ -26,6 +27,7 @@ _SUBJECTS = (
     workers,
     repairs,
     diagnosis,
+    flows,
     bus,
     routing,
     message_types,

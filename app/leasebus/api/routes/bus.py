@@ -21,7 +21,7 @@ async def _prepare(call: Call, kind: Kind, envelopes: Sequence[tuple[Envelope, N
         if envelope.kind not in (None, kind):
             raise invalid(path, "kind", f"must be `{kind}` here. Leave it out, or use the endpoint of its kind.")
         envelope.kind = kind
-    return await call.services.bus.prepare(envelopes, call.traceparent)
+    return await call.prepare(envelopes)
 
 
 async def _dispatch_batch(call: Call, kind: Kind, batch: EnvelopeBatch) -> DispatchedBatch:

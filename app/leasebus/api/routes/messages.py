@@ -39,7 +39,7 @@ async def send(call: Call, queue: QueueName, body: Envelope) -> Reply:
     A new message answers 201. A repeat with the same name, version, kind, payload and metadata answers 200 and
     queues nothing. The queue exists from its first message.
     """
-    prepared = await call.services.bus.prepare([(body, queue, "")], call.traceparent)
+    prepared = await call.prepare([(body, queue, "")])
     (accepted,) = await call.services.queues.sends.send(prepared)
     id = body.operation_id
     answer = encode(Sent(queue, id, accepted.duplicate, accepted.state))
@@ -56,7 +56,7 @@ async def send_batch(call: Call, queue: QueueName, body: EnvelopeBatch) -> SentB
     They are stored in order, all or none. An error names the index of the message at fault.
     """
     addressed = [(envelope, queue, f"messages[{index}]") for index, envelope in enumerate(body.messages)]
-    accepted = await call.services.queues.sends.send(await call.services.bus.prepare(addressed, call.traceparent))
+    accepted = await call.services.queues.sends.send(await call.prepare(addressed))
     return SentBatch(
         [SentItem(e.operation_id, a.duplicate, a.state) for e, a in zip(body.messages, accepted, strict=True)]
     )

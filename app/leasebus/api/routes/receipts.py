@@ -53,7 +53,7 @@ async def _check(call: Call, item: SettleItem, path: str = "") -> Settlement:
                 call.caller.require(Need.SEND, name=envelope.name)
             else:
                 call.caller.require(Need.SEND, queue=check_queue_name(queue, where))
-        checked.send = await call.services.bus.prepare(addressed, call.traceparent)
+        checked.send = await call.prepare(addressed)
     return checked
 
 

@@ -18,7 +18,7 @@ from .mysql_sql import Counted, Script, inserts, literal, literals
 _SCRIPT = Script()
 _STATES = (
     "INSERT INTO leasebus_states (lane, at, ttl, expires_at, dies_at, size, attempt, max_attempts, errors, priority,"
-    " transient, group_key, superseded_by, tenant_key, turn_at) VALUES "
+    " transient, group_key, superseded_by, tenant_key, turn_at, flow_id, step, despite_failures, flow_phase) VALUES "
 )
 _MESSAGES = Insert(messages)
 _DISPATCHES = Insert(dispatches)
@@ -30,9 +30,10 @@ def _insert(new: Sequence[NewMessage], routed: Sequence[Dispatch], now: int | No
         m, r = each.message, each.row
         ends = f"{literal(r.ttl)},@now+{literal(r.expires_at)},@now+{r.dies_at}" if r.dies_at else "NULL,NULL,NULL"
         turn = f"{literal(r.tenant_key)},@now+{literal(r.turn_at)}" if r.tenant_key else "NULL,NULL"
+        flow = literals((r.flow_id, r.step, r.despite_failures, r.flow_phase)) if r.flow_id else "NULL,NULL,NULL,NULL"
         new_states.append(
             f"({r.lane},@now+{r.at},{ends},{r.size},0,{literal(r.max_attempts)},0,{r.priority:d},"
-            f"{+r.transient},{literal(r.group_key)},{literal(r.superseded_by)},{turn})"
+            f"{+r.transient},{literal(r.group_key)},{literal(r.superseded_by)},{turn},{flow})"
         )
         row = (
             f"LAST_INSERT_ID()+@step*{position},{each.queue_id},@now,{m.version:d},{+m.is_binary},0,"

@@ -2,9 +2,10 @@
 
 from ..transaction import Hook
 from .debounce import Debounce
+from .flows import Flows
 from .groups import Groups
 from .limits import Limits
 from .tenants import Tenants
 
 # In the order in which they run. Tenants come last: only a message that nothing else holds back gets a turn.
-HOOKS: tuple[Hook, ...] = (Debounce(), Groups(), Limits(), Tenants())
+HOOKS: tuple[Hook, ...] = (Debounce(), Flows(), Groups(), Limits(), Tenants())

@@ -16,7 +16,7 @@ from leasebus.model.states import Action
 from .. import lanes
 from ..operations import state_rows, stripes
 from ..operations.reading import Entry
-from ..rows import NewMessage, queue_key
+from ..rows import HELD, NewMessage, queue_key
 from ..statements import Each, Operation, param, select_by
 from ..tables import by_group, states
 from ..transaction import Hook, Move, Transaction
@@ -65,13 +65,13 @@ class Groups(Hook):
         """Unblock the head of each group that a member has left, or has come back to by a redrive."""
         groups: dict[bytes, int] = {}  # with an id that no member precedes
         for before, after in moves:
-            if before.group_key and (not after or not after.group_key or after.place == lanes.BLOCKED):
+            if before.group_key and (not after or not after.group_key or after.place == lanes.BLOCKED != before.place):
                 # Only a head is ever completed. Starting from it skips the dead index entries of those before.
                 groups[before.group_key] = before.id if after and after.place == lanes.COMPLETED else 0
         if groups:
             yield from stripes.lock(tx, map(stripes.of_key, groups))  # not yet held if another hook moved the member
             heads = state_rows.track(tx, (yield _HEAD(rows=list(groups.items()))))
-            blocked = [head for head in heads if head.place == lanes.BLOCKED]
+            blocked = [head for head in heads if head.place == lanes.BLOCKED and head.flow_phase not in HELD]
             now = yield from tx.now()
             for head in blocked:
                 head.wait_until(max(head.at, now))  # due anew, so it lands above every instance's watermark

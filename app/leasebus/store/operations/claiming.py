@@ -59,7 +59,21 @@ def take(now: ColumnElement[Any]) -> Update:
     )
 
 
-LEASE_COLUMNS = states.c["id", "lane", "size", "attempt", "errors", "lapses", "at", "lease", "token", "group_key"]
+LEASE_COLUMNS = states.c[
+    "id",
+    "lane",
+    "size",
+    "attempt",
+    "errors",
+    "lapses",
+    "at",
+    "lease",
+    "token",
+    "group_key",
+    "flow_id",
+    "step",
+    "despite_failures",
+]
 CONTENT_COLUMNS = messages.c[
     "operation_id",
     "name",
@@ -184,6 +198,9 @@ class Leased(Struct, gc=False):
     lease: int
     token: int
     group_key: bytes | None
+    flow_id: bytes | None
+    step: int | None
+    despite_failures: bool | None
     operation_id: bytes
     name: bytes
     version: int

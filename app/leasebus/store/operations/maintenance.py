@@ -12,6 +12,7 @@ from leasebus.model.times import SECOND
 
 from .. import lanes
 from ..changes import Event
+from ..flows.repairing import retire
 from ..statements import NOW, Each, Operation, Query, in_places, one_of, param, select_by
 from ..tables import by_death, by_lane, dispatches, dispatches_by_time, states
 from ..transaction import Transaction
@@ -19,6 +20,7 @@ from . import state_rows
 from .state_rows import CHUNK_ROWS
 
 DISPATCH_RETENTION = 7 * 86400 * SECOND
+_RETAINED = lanes.COMPLETED, lanes.CANCELLED
 
 _dead = select_by(by_death, states).where(states.c.dies_at <= NOW).order_by(states.c.dies_at)
 _ANY_DEAD = Query(_dead.limit(1))
@@ -33,8 +35,8 @@ _OLDEST = Each(
     watermark=BigInteger(),
 )
 _OUTLIVED = Each(
-    select_by(by_lane, *states.c["id", "size", "lane"])
-    .where(in_places(lanes.TOMBSTONES), states.c.at.between(param("watermark"), NOW - param("retention")))
+    select_by(by_lane, *states.c["id", "size", "flow_id"])
+    .where(in_places(_RETAINED), states.c.at.between(param("watermark"), NOW - param("retention")))
     .order_by(states.c.lane, states.c.at)
     .limit(param("count"))
     .with_for_update(skip_locked=True),
@@ -75,21 +77,21 @@ def reap(tx: Transaction) -> Operation[bool]:
 
 def oldest_tombstones(watermarks: Mapping[int, int]) -> Operation[dict[int, int]]:
     """For each queue that has any from its watermark on, when the oldest finished."""
-    wanted = [
-        (lanes.first(id) + place, watermark) for id, watermark in watermarks.items() for place in lanes.TOMBSTONES
-    ]
+    wanted = [(lanes.first(id) + place, watermark) for id, watermark in watermarks.items() for place in _RETAINED]
     rows = yield _OLDEST(rows=wanted)
     return {lane // lanes.WIDTH: at for lane, at in sorted(rows, key=lambda row: -row[1])}
 
 
-def remove_tombstones(watermarks: Mapping[int, int], retentions: Mapping[int, int]) -> Operation[bool]:
+def remove_tombstones(tx: Transaction, watermarks: Mapping[int, int], retentions: Mapping[int, int]) -> Operation[bool]:
     """Failed messages are in a lane of their own, which this never reads."""
     share = max(1, CHUNK_ROWS // len(retentions))
     rows = yield _OUTLIVED(
         rows=[(lanes.first(id), watermarks[id], kept) for id, kept in retentions.items()], count=share
     )
-    chunk = next(state_rows.chunks((id, size) for id, size, _ in rows), [])
-    yield from state_rows.remove_finished(chunk)
+    chunk = next(state_rows.chunks(((id, flow_id), size) for id, size, flow_id in rows), [])
+    yield from state_rows.remove_finished([id for id, flow_id in chunk if not flow_id])
+    if in_flows := [id for id, flow_id in chunk if flow_id]:
+        yield from retire(tx, in_flows)
     return len(rows) >= share or len(chunk) < len(rows)
 
 

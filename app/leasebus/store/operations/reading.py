@@ -53,13 +53,13 @@ _FIRST_MEMBERS = Each(
     group_key=LargeBinary(),
 )
 
-_ENTRY = states.c["lane", "at", "id", "size", "cause", "group_key", "cancel_requested"]
+ENTRY = states.c["lane", "at", "id", "size", "cause", "group_key", "cancel_requested"]
 _ENTRIES_BY_OPERATION = Each(
-    select(*_ENTRY).where(states.c.id == ID_OF_OPERATION), queue_id=BigInteger(), operation_id=LargeBinary()
+    select(*ENTRY).where(states.c.id == ID_OF_OPERATION), queue_id=BigInteger(), operation_id=LargeBinary()
 )
 _IN_TIME = states.c.at.between(param("low"), param("high"))
 _REST_OF_LANE = Query(
-    select_by(by_lane, *_ENTRY)
+    select_by(by_lane, *ENTRY)
     .where(
         states.c.lane == param("lane"), _IN_TIME, tuple_(states.c.at, states.c.id) > tuple_(param("low"), param("id"))
     )
@@ -67,7 +67,7 @@ _REST_OF_LANE = Query(
     .limit(param("count"))
 )
 _WHOLE_LANES = Query(
-    select_by(by_lane, *_ENTRY).where(one_of(states.c.lane, "lanes"), _IN_TIME).order_by(*_ORDER).limit(param("count"))
+    select_by(by_lane, *ENTRY).where(one_of(states.c.lane, "lanes"), _IN_TIME).order_by(*_ORDER).limit(param("count"))
 )
 
 

@@ -79,7 +79,7 @@ def repair(
         for row in leased:
             row.request_cancel()
     left_groups = set() if kind is Repair.REDRIVE else {row.group_key for row in rows if row.group_key}
-    moving = [row for row in rows if row.place not in (lanes.COMPLETED, lanes.CANCELLED)]
+    moving = [row for row in rows if row.place not in lanes.TOMBSTONES]
     for row in moving:
         (StateRow.redrive if kind is Repair.REDRIVE else StateRow.cancel)(row, now)
     yield from state_rows.save(tx, moving + leased)

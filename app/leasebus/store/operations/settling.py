@@ -22,9 +22,11 @@ from .sending import EnqueueBatch
 
 _PLACE = states.c.lane.bitwise_and(lanes.WIDTH - 1)
 # A plain ack of live leases, for the dialects' shortcuts, which add the ids and tokens to match.
+# A receipt does not tell that its message is in a flow, so those are left for the general path here.
 COMPLETE = (
     update(states)
     .where(states.c.settled_by.is_(None), states.c.cancel_requested.is_(None), len(lanes.CLAIMABLE) > _PLACE)
+    .where(states.c.flow_id.is_(None))
     .values(
         lane=states.c.lane - _PLACE + lanes.COMPLETED,
         at=NOW,

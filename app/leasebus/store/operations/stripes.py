@@ -12,7 +12,9 @@ from ..transaction import Transaction
 
 _COUNT = 1024  # in each of the table's two ranges
 
-_LOCK = Query(select(stripes).where(one_of(stripes.c.stripe, "stripes")).order_by(stripes.c.stripe).with_for_update())
+_wanted = select(stripes).where(one_of(stripes.c.stripe, "stripes")).order_by(stripes.c.stripe)
+_LOCK = Query(_wanted.with_for_update())
+_TRY_LOCK = Query(_wanted.with_for_update(skip_locked=True))
 
 
 def of_key(key: bytes | None) -> int:
@@ -29,3 +31,9 @@ def lock(tx: Transaction, wanted: Iterable[int]) -> Operation[None]:
     if numbers := set(wanted) - tx.stripes - {NO_STRIPE}:
         tx.stripes |= numbers
         yield _LOCK(stripes=list(numbers), unread=True)  # so a dialect may send it along with the next statement
+
+
+def try_lock(tx: Transaction, wanted: set[int]) -> Operation[None]:
+    """Lock those that nobody else holds. It never waits, so it may come after other locks."""
+    if numbers := wanted - tx.stripes:
+        tx.stripes |= {number for (number,) in (yield _TRY_LOCK(stripes=list(numbers)))}

@@ -25,9 +25,9 @@ from leasebus.client import (
 from leasebus.model.delivery import SettleItem
 from leasebus.model.queue import Limit, QueueLimits
 from leasebus.model.states import Action
-from tests.client.relay import LOSE_ANSWER
+from tests.client.relay import LOSE_ANSWER, NEVER_ANSWER
 from tests.client.shelter import Adopt, Adopted
-from tests.support.waiting import PATIENCE
+from tests.support.waiting import PATIENCE, until
 
 
 async def claimed(client, queue="orders", **options):
@@ -233,6 +233,21 @@ async def test_a_task_can_still_send_when_a_shutdown_has_cancelled_every_task(cl
         task.cancel()
     await asyncio.wait([working], timeout=PATIENCE)
     assert (await client.get_message("orders", "last")).name == "stopped"
+
+
+async def test_a_claim_that_is_cancelled_leaves_nothing_leased_to_nobody(client, relayed, relay):
+    async def is_leased():
+        return (await client.get_queue("orders")).counts.leased == 2
+
+    await client.send_batch("orders", [envelope("a"), envelope("b")])
+    relay.fail_next(NEVER_ANSWER)
+    claiming = asyncio.create_task(relayed.claim("orders", max_messages=2))
+    await until(is_leased)
+    claiming.cancel()
+    await asyncio.wait([claiming])
+
+    assert claiming.cancelled()
+    assert [each.attempt for each in await client.claim("orders", max_messages=2)] == [1, 1]
 
 
 @pytest.mark.parametrize("number", [math.inf, math.nan])

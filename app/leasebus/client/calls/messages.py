@@ -1,7 +1,9 @@
 """Sending, claiming and settling."""
 
+import asyncio
 import re
 from collections.abc import Awaitable, Iterable, Sequence
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
@@ -31,6 +33,7 @@ from ..tracing import current_traceparent, traced
 from ..transactional import outbox
 
 _PLACE_IN_BATCH = re.compile(r"items\[\d+\]\.")  # of a request that the caller never saw
+_RELEASE_SECONDS = 2  # the longest that a cancelled claim delays its cancellation
 
 
 class Deliveries(list[Delivery]):
@@ -107,7 +110,7 @@ class MessageCalls(Connected):
         settle: Iterable[SettleItem] = (),
         worker: str | None = None,
     ) -> Deliveries:
-        """Lease messages, waiting for a first one. An answer that is lost on the way strands nothing.
+        """Lease messages, waiting for a first one. A lost answer or a cancellation strands nothing.
 
         `settle` is committed first, in the same request. `worker` names the caller on the messages that it holds.
         """
@@ -120,7 +123,12 @@ class MessageCalls(Connected):
             worker=worker,
         )
         path = f"{queue_path(queue)}/claim"
-        claimed = await self._session.call(Claimed, "POST", path, body, wait_seconds=wait_seconds)
+        try:
+            claimed = await self._session.call(Claimed, "POST", path, body, wait_seconds=wait_seconds)
+        except asyncio.CancelledError:
+            if claim_id is None:  # a caller that chose the id can repeat the claim itself
+                await self._release_claimed(path, body)
+            raise
         deliveries = Deliveries(claimed.deliveries)
         deliveries.settled = claimed.settled or []
         return deliveries
@@ -165,6 +173,14 @@ class MessageCalls(Connected):
         In async code this returns a future, so the item goes out whether or not it is awaited.
         """
         return self._session.share(_post_settlements, "/receipts/batch", encode(item), current_traceparent())
+
+    async def _release_claimed(self, path: str, claim: ClaimRequest) -> None:
+        """The service keeps what a cancelled claim took for a repeat. So repeat it, and release what comes."""
+        with suppress(LeasebusError, TimeoutError):
+            async with asyncio.timeout(_RELEASE_SECONDS):
+                repeat = ClaimRequest(claim_id=claim.claim_id, worker=claim.worker)
+                taken = (await self._session.call(Claimed, "POST", path, repeat)).deliveries
+                await asyncio.gather(*(self.release(each.receipt) for each in taken))
 
     async def _extend(self, receipt: str, progress: Any, lease_seconds: float | None) -> Extended:
         written = to_json(progress, "progress")

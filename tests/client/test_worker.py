@@ -2,6 +2,7 @@ import asyncio
 import threading
 import time
 from contextvars import ContextVar
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from decimal import Decimal
 
@@ -78,6 +79,23 @@ async def test_reject_fails_at_once(bus, client, error):
     bus.middleware(retry_on(Reject))
     message = await handled(bus, client, adopt)
     assert (message.state, message.attempt, "No such pet." in message.error.reason) == (State.FAILED, 1, True)
+
+
+@pytest.mark.parametrize("base", [Retry, Snooze])
+async def test_an_outcome_that_cannot_be_read_still_spends_the_attempt(bus, client, base):
+    @dataclass
+    class Throttled(base):  # its `__init__` does not call that of its base
+        vendor: str
+
+    async def adopt(command: Adopt, metadata):
+        if not calls:
+            calls.append(metadata.attempt)
+            raise Throttled("bank")
+
+    calls = []
+    message = await handled(bus, client, adopt)
+    assert (message.state, message.attempt) == (State.DELAYED, 1)
+    assert "Throttled" in message.errors[0].reason
 
 
 async def test_any_failure_of_a_query_fails_at_once(bus, client):

@@ -21,6 +21,8 @@ def as_seconds(duration: Duration, name: str) -> float:
 class Retry(Exception):
     """Have the message delivered again, after the delay or the queue's backoff, if it has attempts left."""
 
+    delay_seconds: float | None = None
+
     def __init__(self, reason: str = "", *, delay_seconds: Duration | None = None) -> None:
         super().__init__(reason)
         self.delay_seconds = None if delay_seconds is None else as_seconds(delay_seconds, "delay_seconds")

@@ -51,7 +51,7 @@ def raised(delivery: Delivery, error: BaseException) -> SettleItem:
     meant = error
     while isinstance(meant, BaseExceptionGroup) and len(meant.exceptions) == 1:  # as a TaskGroup wraps it
         meant = meant.exceptions[0]
-    if isinstance(meant, Snooze):
+    if isinstance(meant, Snooze) and hasattr(meant, "seconds"):  # a subclass may not have called `__init__`
         return released(delivery, meant.seconds)
     if isinstance(meant, Retry):
         log.warning("%s is to be retried: %s", title(delivery), meant)

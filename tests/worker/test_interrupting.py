@@ -6,7 +6,8 @@ import time
 
 import pytest
 
-from leasebus.client import Bus, Interrupted, State, Worker, envelope
+from leasebus.client import Bus, Interrupted, State, Worker, envelope, retry_on
+from leasebus.client.handling.threads import WatchedExecutor
 from tests.client.shelter import Adopt
 from tests.support.waiting import PATIENCE, eventually, soon, until
 
@@ -71,6 +72,26 @@ async def test_a_timeout_in_middleware_never_leaves_a_sync_handler_running_besid
     unblock.set()
     assert (await client.get_message("messages", "a", wait_seconds=PATIENCE)).state is State.COMPLETED
     assert started == [1, 2]
+
+
+async def test_a_timeout_that_middleware_turns_into_a_retry_still_waits_for_the_handlers_thread(bus, client, work):
+    asyncio.get_running_loop().set_default_executor(WatchedExecutor())  # as `leasebus work` does
+    timers, unblock = [], threading.Event()
+    bus.middleware(retry_on(TimeoutError, delay_seconds=600))
+
+    @bus.handler
+    async def adopt(command: Adopt):
+        async with asyncio.timeout(None) as timer:
+            await asyncio.to_thread(lambda: timers.append(timer) or unblock.wait(PATIENCE))
+
+    await client.send("messages", envelope("pet.adopt", operation_id="a", max_attempts=1))
+    work(bus)
+    await until(lambda: timers)
+    timers[0].reschedule(0)
+    state = (await client.get_message("messages", "a", wait_seconds=0.2)).state
+    unblock.set()
+    assert state is State.LEASED
+    assert (await client.get_message("messages", "a", wait_seconds=PATIENCE)).state is State.FAILED
 
 
 @pytest.mark.parametrize("kind", ["sync", "async"])

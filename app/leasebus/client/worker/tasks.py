@@ -90,7 +90,7 @@ class Tasks:
             stopped = current.metadata.cancel_requested and isinstance(error, Interrupted)
             if running.interrupted_at == math.inf and not stopped:
                 running.outcome = outcomes.raised(delivery, error)
-            if isinstance(error, TimeoutError | asyncio.CancelledError):
+            if _was_cut_short(error):
                 await executor_calls_ended(current)
             if isinstance(error, KeyboardInterrupt):  # it may be meant for the program around a `Worker`
                 raise
@@ -115,3 +115,10 @@ class Tasks:
         self._pass_on_progress(running)
         del self._running[running.delivery.receipt]
         self._ended(running.outcome or outcomes.released(running.delivery))
+
+
+def _was_cut_short(error: BaseException | None) -> bool:
+    """Whether it is a timeout or a cancellation, or was raised in answer to one, as `retry_on` raises `Retry`."""
+    while error is not None and not isinstance(error, TimeoutError | asyncio.CancelledError):
+        error = error.__context__
+    return error is not None

@@ -164,3 +164,12 @@ async def export_async(_, metadata):
             await asyncio.sleep(0.01)
     finally:
         metadata.report_progress("stopped")
+
+
+@chore(timeout_seconds=0.1)
+async def stops_late(_):
+    try:
+        await asyncio.sleep(600)
+    finally:
+        while "(stuck)" not in Path("log").read_text():
+            await asyncio.sleep(0.01)

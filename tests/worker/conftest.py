@@ -9,7 +9,7 @@ import pytest
 
 from leasebus.client import envelope
 from leasebus.testing import leasebus  # noqa: F401 (a fixture)
-from tests.client.conftest import bus, client, database_url, work  # noqa: F401 (fixtures)
+from tests.client.conftest import bus, client, database_url, relay, work  # noqa: F401 (fixtures)
 from tests.support.process import LEASEBUS
 from tests.support.waiting import PATIENCE, soon, until
 

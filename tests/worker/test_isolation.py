@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from leasebus.client import State
+from tests.client.relay import NEVER_ANSWER
 from tests.support.waiting import soon, until
 
 NEIGHBOURS = [f"n{number}" for number in range(15)]
@@ -105,6 +106,17 @@ async def test_a_handler_that_will_not_stop_is_killed_once_its_neighbours_have_f
     assert (await ends(site, ["gated"]), len(site.notes("gated"))) == ({(State.COMPLETED, 1)}, 1)
 
 
+async def test_a_handler_that_stops_late_leaves_its_neighbours_all_the_time_they_need(site, client):
+    await site.send("gated")
+    await site.send("stops_late", max_attempts=1)
+    await site.work("--grace", 1)
+    assert "ran past its timeout" in (await site.finished("stops_late")).error.reason
+
+    await client.get_message("messages", "gated", wait_seconds=1.5)  # until the grace is over
+    site.open_gate()
+    assert (await ends(site, ["gated"]), len(site.notes("gated"))) == ({(State.COMPLETED, 1)}, 1)
+
+
 async def test_a_timeout_holds_when_the_event_loop_is_blocked(site):
     await site.send("blocks_past_its_timeout", max_attempts=1)
     await site.work()
@@ -155,6 +167,17 @@ async def test_stopping_releases_what_a_crash_left_to_run_again(site):
     await until(one_is_released)
     site.open_gate()
     assert await soon(worker.wait()) == 0
+
+
+async def test_stopping_does_not_wait_out_an_outage(site, relay):
+    await site.send("gated")
+    worker = await site.work("--url", relay.url, "--grace", 0.1, "--concurrency", 1)
+    await site.noted("gated")
+    relay.fault = lambda request: NEVER_ANSWER  # which a call would bear for 45 s
+    site.open_gate()
+    await until(lambda: relay.to("/receipts/batch"))
+
+    await site.stop(worker)
 
 
 async def test_a_signal_to_every_process_still_gives_handlers_their_grace(site):

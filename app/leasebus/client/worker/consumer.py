@@ -264,7 +264,7 @@ class Consumer:
             self._jobs.release(self._suspect)
         self._release_waiting()
         handing_back = asyncio.create_task(self._hand_back(_PARTING_SECONDS))
-        await self._jobs.until(lambda: self._out_of_grace or not unfinished(), self._options.grace_seconds)
+        await self._jobs.until(lambda: self._out_of_grace or not self._jobs.held, self._options.grace_seconds)
         for job in unfinished():
             self._runner.interrupt(job)
         await self._jobs.until(lambda: not unfinished(), STOP_SECONDS)

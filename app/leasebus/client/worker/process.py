@@ -37,6 +37,7 @@ class Process:
         self._heard_at = time.monotonic()
         self._started = 0
         self._kill_at = math.inf
+        self._stuck_since = math.inf  # since when a handler has been refusing to stop
         self._killed_for: str | None = None
         self.running: dict[str, Job] = {}  # by receipt
         self.retired_for: str | None = None  # once set, it takes no more work
@@ -108,7 +109,8 @@ class Process:
         """Whether it is retired, and has nothing left that is worth waiting for."""
         if not self.retired_for:
             return False
-        return time.monotonic() >= self._kill_at or all(job.blame for job in self.running.values())
+        kill_at = min(self._kill_at, self._stuck_since + self._options.grace_seconds)
+        return time.monotonic() >= kill_at or all(job.blame for job in self.running.values())
 
     async def leave(self) -> None:
         if self._process.returncode is None and not self._killed_for:
@@ -155,7 +157,9 @@ class Process:
             job.blame = None  # it stopped after all
         for receipt in report.stuck:
             self.running[receipt].blame = "The handler timed out and did not stop, so its process was killed."
-            self.retire("stuck", self._options.grace_seconds)
+            self.retire("stuck")
+        # Once none is stuck, there is no reason left to hurry the others.
+        self._stuck_since = min(self._stuck_since, time.monotonic()) if report.stuck else math.inf
         self.peak_bytes = report.peak_bytes
         # One that is too large from the start still handles something, or the worker would only ever restart.
         if self._started and self.peak_bytes > (self._options.max_memory_mib or math.inf) * MIB:

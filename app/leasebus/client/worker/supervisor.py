@@ -48,7 +48,7 @@ async def _supervise(
     await others
 
     async with AsyncExitStack() as stack:
-        jobs = Jobs(await stack.enter_async_context(pickle.loads(loaded.client)))
+        jobs = Jobs(pickle.loads(loaded.client))  # never closed, as that would wait out an outage after the grace
         pool = Pool(jobs, assignment, processes)
         stack.push_async_callback(pool.close)
         consumer = Consumer(jobs, pool, queues or loaded.queues, assignment.options)

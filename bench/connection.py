@@ -18,7 +18,7 @@ class Connection(asyncio.Protocol):
         headers = f"Host: 127.0.0.1:{port}\r\nContent-Type: application/json\r\n"
         if key:
             headers += f"Authorization: Bearer {key}\r\n"
-        self._template = b"%b HTTP/1.1\r\n" + headers.encode() + b"Content-Length: %d\r\n\r\n%b"
+        self._template = b"%b HTTP/1.1\r\n" + headers.encode() + b"%bContent-Length: %d\r\n\r\n%b"
         self._answer: asyncio.Future[bytes] = self._loop.create_future()
         self._answer.cancel()
         self._line = b""
@@ -32,13 +32,13 @@ class Connection(asyncio.Protocol):
     def close(self) -> None:
         self._transport.abort()
 
-    def request(self, line: bytes, body: bytes = b"") -> asyncio.Future[bytes]:
+    def request(self, line: bytes, body: bytes = b"", headers: bytes = b"") -> asyncio.Future[bytes]:
         """Send `line`, such as `GET /ready`. The answer is a 2xx's body; any other is a `BenchError`."""
         if self._transport.is_closing():
             raise BenchError(f"{line.decode()}: the service closed the connection")
         self._line = line
         self._answer = self._loop.create_future()
-        self._transport.write(self._template % (line, len(body), body))
+        self._transport.write(self._template % (line, headers, len(body), body))
         return self._answer
 
     def data_received(self, data: bytes) -> None:

@@ -22,6 +22,7 @@ from leasebus.api.routes import ROUTES
 from leasebus.api.spans import traced
 from leasebus.service import admin_key, started
 from leasebus.settings import Settings, load_settings
+from leasebus.sqs import FrontEnd
 
 __all__ = ["Settings", "create_app", "mount"]
 
@@ -50,7 +51,8 @@ def build_app(settings: Settings, metrics_file: MetricsFile | None = None) -> Fa
                 yield
 
     app = create_pages(ROUTES, lifespan)
-    _add_innermost(app, lambda app: traced(gateway.in_front_of(app)))  # older Starlette passes `app` by name
+    # Older Starlette passes `app` by name.
+    _add_innermost(app, lambda app: traced(FrontEnd(gateway, gateway.in_front_of(app))))
     return app
 
 

@@ -114,7 +114,8 @@ class Access:
         self._admin = Caller()
         # By digest, so the time that a lookup takes says nothing of any key.
         self._callers = {digest(admin_key.encode()): self._admin} if admin_key else {}
-        self._digests: dict[str, bytes] = {}  # by the key's name
+        self._signers: dict[bytes, Caller] = {}  # by the digest of the access key id
+        self._records: dict[str, KeyRecord] = {}  # by the key's name
         # By header, to save hashing it again. Python hashes bytes under a secret, so this lookup tells nothing either.
         self._seen: dict[bytes, Caller] = {}
 
@@ -135,13 +136,23 @@ class Access:
             self._seen[header] = caller
         return caller
 
+    def signer(self, access_key_id: bytes) -> tuple[Caller, bytes]:
+        """Whose id this is, and the secret that they must have signed with."""
+        caller = self._signers.get(digest(access_key_id))
+        if caller is None:
+            raise Unauthorized("The access key id is unknown or revoked. Use that of a key made with `sqs: true`.")
+        return caller, self.keyring.secret_access_key(access_key_id)
+
     def _follow(self, name: str, record: KeyRecord | None) -> None:
-        if old := self._digests.pop(name, None):
-            self._callers.pop(old).revoke()
+        if old := self._records.pop(name, None):
+            self._callers.pop(old.digest).revoke()
+            self._signers.pop(old.access_key_digest or b"", None)
             self._seen.clear()
         if record:
-            self._digests[name] = record.digest
+            self._records[name] = record
             self._callers[record.digest] = Caller(f"{name}#{record.serial}", record.grants)
+            if record.access_key_digest:
+                self._signers[record.access_key_digest] = self._callers[record.digest]
 
 
 def _bearer(header: bytes) -> bytes:

@@ -38,7 +38,7 @@ class Gateway:
 
     def __init__(self, routes: Sequence[LeanRoute], max_body_bytes: int) -> None:
         self._paths = Paths(routes)
-        self._bodies = BodyReader(max_body_bytes)
+        self.bodies = BodyReader(max_body_bytes)
         self._services: Services | None = None
         self._has_started = False
 
@@ -53,6 +53,12 @@ class Gateway:
             yield
         finally:
             self._services = None
+
+    def services(self) -> Services:
+        """For another front end. Raises unless the service is running."""
+        if self._services is None:
+            raise self._not_running()
+        return self._services
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -100,16 +106,16 @@ class Gateway:
             route.parse_query(call.scope["query_string"])
         try:
             if route.decode:
-                arguments["body"] = route.decode(await self._bodies.read(call))
+                arguments["body"] = route.decode(await self.bodies.read(call))
             answer = await route.handler(call, **arguments)
             if isinstance(answer, CoroutineType):  # the rest is a wait, which must not hold the body's memory
                 arguments.clear()
-                self._bodies.release(call)
+                self.bodies.release(call)
                 answer = await answer
         finally:
             arguments.clear()  # nor must a client that is slow to read its answer
             if call.held_bytes:
-                self._bodies.release(call)
+                self.bodies.release(call)
             call.close()
         if isinstance(answer, Reply):
             return answer

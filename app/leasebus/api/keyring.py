@@ -1,5 +1,6 @@
 """The keys that have been made. Only their digests are kept."""
 
+import hmac
 import re
 import secrets
 from collections.abc import Callable
@@ -23,6 +24,7 @@ class KeyRecord(Struct, frozen=True):
     digest: bytes
     grants: list[Grant]
     created_at: int
+    access_key_digest: bytes | None = None  # of its `aws_access_key_id`
 
 
 def digest(key: bytes) -> bytes:
@@ -41,16 +43,28 @@ class Keyring:
         for index, grant in enumerate(request.grants):
             _check(grant, f"grants[{index}]")
         key, now = _PREFIX + secrets.token_hex(24), await self._queues.now()
+        access_key_id = b"LBK" + secrets.token_hex(20).upper().encode() if request.sqs else None
 
         def add(existing: KeyRecord | None, serial: int) -> KeyRecord:
             if existing:
                 raise KeyExists(
                     f"There is already a key {name!r}, and it cannot be shown again. Revoke it, or choose another name."
                 )
-            return KeyRecord(serial, digest(key.encode()), request.grants, now)
+            return KeyRecord(serial, digest(key.encode()), request.grants, now, access_key_id and digest(access_key_id))
 
         await self._records.change(name, add)
-        return NewKey(name, request.grants, to_datetime(now), key)
+        made = NewKey(name, request.grants, to_datetime(now), key)
+        if access_key_id:
+            made.aws_access_key_id = access_key_id.decode()
+            made.aws_secret_access_key = self.secret_access_key(access_key_id).decode()
+        return made
+
+    def secret_access_key(self, access_key_id: bytes) -> bytes:
+        """Checking a signature takes the secret itself, so a digest of it would not do.
+
+        It is derived from two things that are never stored together: the database's secret, and the id.
+        """
+        return hmac.digest(self._queues.secret, b"sqs " + access_key_id, "sha256").hex()[:40].encode()
 
     async def revoke(self, name: str) -> None:
         if not await self._records.remove(check_queue_name(name, field="name")):

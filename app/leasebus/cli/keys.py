@@ -29,12 +29,23 @@ def create(
         ),
     ],
     remote: Remote,
+    sqs: Annotated[
+        bool, typer.Option("--sqs", help="Print it as variables, with credentials for Amazon SQS clients.")
+    ] = False,
 ) -> None:
     """Make a key, and print it this once."""
     grants = [_parse(each) for each in grant]
     with remote.connect() as client:
-        made = client.create_key(name, grants)
-    remote.answer(made, made.key)
+        made = client.create_key(name, grants, sqs=sqs)
+    variables = (
+        f"LEASEBUS_API_KEY={made.key}",
+        f"AWS_ACCESS_KEY_ID={made.aws_access_key_id}",
+        f"AWS_SECRET_ACCESS_KEY={made.aws_secret_access_key}",
+    )
+    if sqs and not remote.json:
+        terminal.write("\n".join(variables).encode())
+    else:
+        remote.answer(made, made.key)
     terminal.warn(f"Store the key {name} now: it cannot be shown again.")
 
 

@@ -46,6 +46,7 @@ class KeyRequest(Request):
 
     name: KeyName
     grants: Annotated[list[Grant], Meta(min_length=1, max_length=MAX_GRANTS)]
+    sqs: Annotated[bool, doc("Also make credentials for clients of Amazon SQS, with the same grants.")] | None = None
 
 
 class Key(Answer):
@@ -60,6 +61,8 @@ class NewKey(Key):
     """A key that has just been made."""
 
     key: Annotated[str, doc("What to send as `Authorization: Bearer KEY`. It is shown only this once.")]
+    aws_access_key_id: Annotated[str, doc("With `sqs`. It is shown only this once.")] | None = None
+    aws_secret_access_key: Annotated[str, doc("With `sqs`. It is shown only this once.")] | None = None
 
 
 class KeyList(Answer):

@@ -68,9 +68,13 @@ def checked(raw: msgspec.Raw, max_bytes: int, max_depth: int, parent: str, field
     """The bytes of a JSON value that is within the limits."""
     value = bytes(raw)
     check_size(value, max_bytes, parent, field)
-    if value.count(b"{") + value.count(b"[") > max_depth and depth(value) > max_depth:
+    if is_deeper(value, max_depth):
         raise invalid(parent, field, f"is nested more than {max_depth} deep. Flatten it.")
     return value
+
+
+def is_deeper(value: bytes, max_depth: int) -> bool:
+    return value.count(b"{") + value.count(b"[") > max_depth and depth(value) > max_depth
 
 
 def depth(value: bytes) -> int:

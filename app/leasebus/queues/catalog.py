@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from leasebus.model.envelope import PreparedMessage
 from leasebus.model.queue import QueueSettings
+from leasebus.model.sqs import SqsSettings
 
 from .definitions import Definitions
 
@@ -19,6 +20,9 @@ class QueueRecord(Struct, frozen=True):
     # A deleted queue keeps its id, because a send on another instance may be racing the delete.
     deleted: bool = False
     has_tenants: bool = False  # or has ever had: its claims then read the tenants' turns
+    dead_letter_queue: str | None = None  # where its failed messages are moved to
+    ttl_seconds: int | None = None  # for what is moved here or sent through SQS. Expired messages are then cancelled
+    sqs: SqsSettings | None = None
 
 
 class Catalog:
@@ -44,6 +48,11 @@ class Catalog:
             self.settings[record.id] = record.settings
             if record.has_tenants:
                 self.with_tenants.add(record.id)
+
+    def is_open(self, name: str) -> bool:
+        """It is known to exist, and is not being deleted."""
+        record = self.by_name.get(name)
+        return record is not None and not (record.deleted or record.deleting_at)
 
     async def find(self, name: str) -> QueueRecord | None:
         if name not in self.by_name:

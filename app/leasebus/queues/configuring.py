@@ -1,6 +1,6 @@
 """Changing a queue's settings, and bringing what the queue already holds into line with them."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 
 from msgspec.structs import asdict, replace
 
@@ -12,7 +12,7 @@ from leasebus.store.operations import reading, settling, turns
 from leasebus.store.operations.reading import Selection
 from leasebus.store.operations.state_rows import CHUNK_ROWS
 
-from .catalog import Catalog
+from .catalog import Catalog, QueueRecord
 from .maintenance import Maintenance
 from .writer import Writer
 
@@ -24,8 +24,10 @@ class Configuring:
         self._catalog = catalog
         self._maintenance = maintenance
 
-    async def configure(self, queue: str, changes: QueueChanges) -> None:
-        """Create a queue, or change the settings given.
+    async def configure(
+        self, queue: str, changes: QueueChanges, edit: Callable[[QueueRecord], QueueRecord] = lambda record: record
+    ) -> None:
+        """Create a queue, or change the settings given. `edit` changes the rest of its record at the same time.
 
         What follows the change is done for every setting given, changed or not: this may repeat a call that failed.
         """
@@ -33,7 +35,9 @@ class Configuring:
         if changes.max_attempts:
             await self._maintenance.reap_briefly()  # what has already failed stays failed
         given = {name: value for name, value in asdict(changes).items() if value is not None}
-        record = await self._catalog.change(queue, lambda old: replace(old, settings=replace(old.settings, **given)))
+        record = await self._catalog.change(
+            queue, lambda old: replace(edit(old), settings=replace(old.settings, **given))
+        )
 
         counts_leases = changes.limits and changes.limits.caps_leases
         if changes.max_attempts or counts_leases:

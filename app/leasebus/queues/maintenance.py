@@ -5,7 +5,7 @@ import time
 from leasebus.model.times import SECOND, from_seconds
 from leasebus.store.database import Database
 from leasebus.store.hooks import debounce
-from leasebus.store.operations import budgets, maintenance
+from leasebus.store.operations import budgets, deduplicating, maintenance
 from leasebus.store.statements import clock
 
 from .background import Background
@@ -85,6 +85,8 @@ class Maintenance:
         while await self._database.write(maintenance.remove_dispatches):
             pass
         while await self._database.write(debounce.remove_ended):
+            pass
+        while await self._database.write(deduplicating.remove_expired):
             pass
         while unchecked := await self._database.read(budgets.to_check):
             await self._catalog.find_ids(unchecked.keys())

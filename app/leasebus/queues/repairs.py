@@ -79,6 +79,14 @@ class Repairs:
             )
         return await self._remove(Repair.REMOVE_TOMBSTONES, queue, Selection(record.id), record.deleting_at)
 
+    async def purge(self, queue: str) -> None:
+        """Erase every message that is unfinished or failed, and was sent before this call."""
+        record, now = await self._inspection.record(queue), await self._database.read(clock)
+        # Blocked ones first, so that none is freed. Twice, for those that have changed state meanwhile.
+        for state in 2 * [State.BLOCKED, State.DELAYED, State.READY, State.LEASED, State.FAILED]:
+            while (await self._apply(Repair.ERASE, queue, Selection(record.id, state=state, sent_until=now))).more:
+                pass
+
     async def pause(self, queue: str) -> None:
         await self._inspection.record(queue)
         await self._catalog.change(queue, lambda record: replace(record, paused=True))

@@ -22,12 +22,15 @@ from .catalog import Catalog
 from .claiming import SWEEP_SECONDS, Claim, Claims
 from .clock import Clock
 from .configuring import Configuring
+from .dead_letters import DeadLetters
+from .deduplication import Deduplication
 from .definitions import Definitions
 from .depths import QueueDepths
 from .flows import Flows
 from .history import Recorder, Reports
 from .inspection import CURSOR_LAYOUT, Inspection
 from .maintenance import Maintenance
+from .move_tasks import MoveTasks
 from .outcomes import Outcomes
 from .peers import Peers
 from .repairs import Repairs
@@ -54,6 +57,7 @@ class Queues:
         self._receipts = Signer(secret, b"receipt", RECEIPT_LAYOUT)
 
         self.sends = Sends(database, writer, catalog, limits)
+        self.deduplication = Deduplication(database, writer, catalog, self.sends)
         self.settlements = Settlements(database, writer, catalog, self._receipts, self.sends)
         self.claims = Claims(database, writer, catalog, self.peers, limits, background, self.settlements.release)
         self.ticks = Ticks(database, writer, catalog, self.sends)
@@ -64,6 +68,8 @@ class Queues:
         self.inspection = Inspection(database, self.definitions, catalog, self.maintenance, cursors, limits)
         self.repairs = Repairs(database, writer, self.definitions, catalog, self.inspection, self.maintenance)
         self.flows = Flows(database, writer, catalog, self.maintenance, secret, limits)
+        self.dead_letters = DeadLetters(database, writer, catalog, self.peers, self.maintenance)
+        self.move_tasks = MoveTasks(database, self.definitions, catalog, self.dead_letters)
         # Apart, so that a week of tombstones cannot make the backlog's figures stale.
         self.backlog = QueueDepths(database, self.definitions, catalog, background, tombstones=False)
         self.tombstones = QueueDepths(database, self.definitions, catalog, background, tombstones=True)
@@ -86,6 +92,8 @@ class Queues:
             await self.peers.join(self.background)
         self.maintenance.start(self.background)
         self.repairs.start(self.background)
+        self.dead_letters.start(self.background)
+        self.move_tasks.start(self.background)
         self.workers.start(self.background)
         self.recorder.start(self.background)
         self.flows.start(self.background)
@@ -101,7 +109,7 @@ class Queues:
         """Finish the writes in flight."""
         self.stop_waiting()
         await self.claims.finish()  # first, as it may release messages
-        await asyncio.gather(self.sends.finish(), self.settlements.finish())
+        await asyncio.gather(self.sends.finish(), self.deduplication.finish(), self.settlements.finish())
         await self.background.stop()
         await self.ticks.finish()
         await asyncio.gather(survive(self.recorder.write()), self.peers.leave())

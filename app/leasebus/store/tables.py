@@ -170,6 +170,17 @@ notes = Table(
     Column("worker", key(128)),
 )
 
+# The message that each deduplication key stands for, until the key expires.
+deduplications = Table(
+    "leasebus_deduplications",
+    metadata,
+    Column("deduplication_key", key(16), primary_key=True),
+    Column("operation_id", key(128), nullable=False),
+    Column("message_id", BigInteger, nullable=False),
+    Column("expires_at", BigInteger, nullable=False),
+    deduplications_by_time := Index("leasebus_deduplications_by_time", "expires_at"),
+)
+
 # Ids that went over the bus, with the queues that the routes chose at the time.
 dispatches = Table(
     "leasebus_dispatches",

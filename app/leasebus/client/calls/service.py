@@ -21,9 +21,13 @@ class ServiceCalls(Connected):
         """Return if the service and its database answer, with the service's limits if it gives them."""
         return (await self._session.call(_Readiness, "GET", "/ready")).limits
 
-    async def create_key(self, name: str, grants: Iterable[Grant]) -> NewKey:
-        """Make a key, which only this answer shows. If it is lost on the way, the repeat raises `KeyExists`."""
-        return await self._session.call(NewKey, "POST", "/keys", KeyRequest(name=name, grants=list(grants)))
+    async def create_key(self, name: str, grants: Iterable[Grant], *, sqs: bool = False) -> NewKey:
+        """Make a key, which only this answer shows. If it is lost on the way, the repeat raises `KeyExists`.
+
+        With `sqs`, the answer also has credentials for clients of Amazon SQS.
+        """
+        request = KeyRequest(name=name, grants=list(grants), sqs=sqs or None)
+        return await self._session.call(NewKey, "POST", "/keys", request)
 
     async def get_key(self, name: str) -> Key:
         return await self._session.call(Key, "GET", f"/keys/{segment(name, 'name')}")

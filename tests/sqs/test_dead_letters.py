@@ -116,3 +116,14 @@ async def test_a_message_past_its_retention_goes_and_frees_its_group(sqs, clock)
     clock.advance(51)
 
     assert bodies(await queue.receive(WaitTimeSeconds=20)) == ["new"]
+
+
+async def test_a_flow_s_failed_message_stays_and_holds_the_later_steps(sqs, queue):
+    orders, dead = await pair(sqs)
+    for step in 0, 1:
+        await queue.send(payload=step, flow={"id": "import", "step": step})
+    await orders.send("alone")
+    assert bodies(await orders.receive(VisibilityTimeout=0)) == ["0", "alone"]
+
+    await holding(dead, 1)
+    assert (bodies(await dead.receive()), await orders.receive()) == (["alone"], [])

@@ -14,11 +14,10 @@ from leasebus.model.states import Cause, State
 from leasebus.store.database import Database
 from leasebus.store.operations import moving, reading
 from leasebus.store.operations.reading import Entry, Position, Selection
-from leasebus.store.operations.state_rows import CHUNK_ROWS
 
 from . import views
 from .background import Background
-from .catalog import Catalog
+from .catalog import Catalog, QueueRecord
 from .maintenance import Maintenance
 from .peers import Peers
 from .writer import Writer
@@ -60,13 +59,7 @@ class DeadLetters:
         self._maintenance = maintenance
         self._watched: set[str] = set()
         self._bookmarks: dict[str, Position | None] = {}  # so that failures which stay cost one chunk a pass
-        catalog.listeners.append(
-            lambda name, record: (
-                self._watched.add(name)
-                if record and (record.dead_letter_queue or record.ttl_seconds)
-                else self._watched.discard(name)
-            )
-        )
+        catalog.listeners.append(self._follow)
 
     def start(self, background: Background) -> None:
         background.every(_PASS_SECONDS, lambda: self._clear(list(self._watched)))
@@ -109,6 +102,12 @@ class DeadLetters:
         await self._catalog.ensure([message for _, message in moves])
         return await self._writer.write(moving.move, moves) if moves else 0
 
+    def _follow(self, queue: str, record: QueueRecord | None) -> None:
+        if record and (record.dead_letter_queue or record.ttl_seconds):
+            self._watched.add(queue)
+        else:
+            self._watched.discard(queue)
+
     async def _clear(self, queues: Sequence[str]) -> None:
         ids = [self._catalog.ids[queue] for queue in queues]
         while ids:  # each round visits every queue, so that a busy one cannot starve the others
@@ -121,7 +120,7 @@ class DeadLetters:
             await self._peers.renew()
         record = self._catalog.by_name[queue]
         failed, after = Selection(record.id, state=State.FAILED), self._bookmarks.pop(queue, None)
-        entries, rest = await self._database.read(reading.scan, failed, after, CHUNK_ROWS)
+        entries, rest = await self._database.read(moving.movable, failed, after)
         if record.ttl_seconds and (expired := [(entry, None) for entry in entries if entry.cause == Cause.EXPIRED]):
             return await self._writer.write(moving.move, expired)
         target = record.dead_letter_queue

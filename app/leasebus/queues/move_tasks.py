@@ -14,9 +14,8 @@ from leasebus.model.message import Message
 from leasebus.model.states import State
 from leasebus.model.times import SECOND
 from leasebus.store.database import Database
-from leasebus.store.operations import reading
+from leasebus.store.operations import moving
 from leasebus.store.operations.reading import Entry, Selection
-from leasebus.store.operations.state_rows import CHUNK_ROWS
 from leasebus.store.statements import clock
 
 from .background import Background
@@ -120,7 +119,7 @@ class MoveTasks:
     async def _next_entries(self, queue: str, task: MoveTask) -> list[Entry]:
         ready, after = Selection(self._catalog.ids[queue], state=State.READY, sent_until=task.started_at), None
         while True:
-            entries, after = await self._database.read(reading.scan, ready, after, CHUNK_ROWS)
+            entries, after = await self._database.read(moving.movable, ready, after)
             if entries or after is None:
                 return entries
 

@@ -4,17 +4,17 @@ from collections.abc import Collection, Sequence
 from uuid import uuid4
 
 from msgspec.structs import replace
-from sqlalchemy import BigInteger
+from sqlalchemy import BigInteger, select
 
 from leasebus.model.envelope import PreparedMessage
 from leasebus.model.errors import LeasebusError
 
 from .. import lanes
-from ..statements import Each, Operation, param, select_by
+from ..statements import Each, Operation, Query, one_of, param, select_by
 from ..tables import by_lane, states
 from ..transaction import Transaction
-from . import state_rows, stripes
-from .reading import Entry
+from . import reading, state_rows, stripes
+from .reading import Entry, Position, Selection
 from .sending import EnqueueBatch
 
 _OCCUPIED = Each(
@@ -24,6 +24,15 @@ _OCCUPIED = Each(
     .limit(1),
     lane=BigInteger(),
 )
+_FLOWS = Query(select(*states.c["id", "flow_id"]).where(one_of(states.c.id, "ids")))
+
+
+def movable(selection: Selection, after: Position | None) -> Operation[tuple[list[Entry], Position | None]]:
+    """One chunk of a scan, without flows' messages: cancelling one of those would let the later steps run."""
+    entries, rest = yield from reading.scan(selection, after, state_rows.CHUNK_ROWS)
+    rows = (yield _FLOWS(ids=[entry.id for entry in entries])) if entries else ()
+    free = {id for id, flow_id in rows if flow_id is None}
+    return [entry for entry in entries if entry.id in free], rest
 
 
 def with_failures(queue_ids: Collection[int]) -> Operation[list[int]]:

@@ -4,8 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterable
 from enum import StrEnum
 
-from leasebus.model.signing import Lease
-
 from . import lanes
 
 
@@ -35,7 +33,7 @@ class Changes:
         self.finished: defaultdict[int, list[int]] = defaultdict(list)
         self.counts: defaultdict[tuple[int, str], int] = defaultdict(int)
         self.waited: list[tuple[int, int, int]] = []  # a queue, how long claimed messages had been due, and how many
-        self.answered: list[Lease] = []  # those acked, rejected or retried
+        self.answered: defaultdict[int, list[int]] = defaultdict(list)  # the tokens acked, rejected or retried
         self.extended: list[tuple[int, bytes, int]] = []  # a queue, a worker, and the new end of a lease that it holds
         self.flows_due = False  # it left work on a flow for later transactions
 

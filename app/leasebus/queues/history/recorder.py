@@ -8,7 +8,6 @@ from collections.abc import Collection
 from contextlib import suppress
 from functools import partial
 from itertools import count, islice
-from operator import attrgetter
 from typing import NamedTuple
 
 from leasebus.model.history import KEPT_MINUTES
@@ -31,6 +30,7 @@ _MILLISECOND = SECOND // 1000
 _EVERY_SECONDS = 5
 _SHARE = 0.01  # of the time. With thousands of busy queues, writes come less often, down to one a minute
 _QUEUES_PER_WRITE = 200
+_COMMITS_PER_COUNT = 64  # counting each as it comes would run this code cold, at several times the cost
 _FIELDS: dict[str, str] = {
     Event.SEND: "sent",
     Event.CLAIM: "delivered",
@@ -38,7 +38,6 @@ _FIELDS: dict[str, str] = {
     Action.RETRY: "retried",
     Event.FAIL: "failed",
 }
-_CLAIM_OF = attrgetter("queue_id", "token")
 
 
 class _Addition(NamedTuple):
@@ -54,6 +53,7 @@ class Recorder:
         self._backlog = backlog
         self._id = secrets.randbits(63)
         self._numbers = count(1)
+        self._commits: list[tuple[int, Changes]] = []  # yet to be counted, each with its time
         self._counted: defaultdict[int, Minutes] = defaultdict(partial(defaultdict, Tally))  # by queue id
         self._unwritten: deque[_Addition] = deque()  # after a failure each is repeated as it is, and counts once
         self._writing = asyncio.Lock()
@@ -69,35 +69,23 @@ class Recorder:
         await self.write()
 
     def hear(self, changes: Changes) -> None:
-        now = self._clock.estimate()
-        minute, counted = now // MINUTE, self._counted
-        for (queue_id, event), number in changes.counts.items():
-            if field := _FIELDS.get(event):
-                tally = counted[queue_id][minute]
-                setattr(tally, field, getattr(tally, field) + number)
-        for queue_id, wait, number in changes.waited:
-            tally = counted[queue_id][minute]
-            tally.waited += wait * number // _MILLISECOND
-            tally.longest_wait = max(tally.longest_wait, wait // _MILLISECOND)
-        if changes.answered:
-            for (queue_id, token), number in Counter(map(_CLAIM_OF, changes.answered)).items():
-                if (age := tokens.age(token, now)) is not None:
-                    tally = counted[queue_id][minute]
-                    tally.runs += number
-                    tally.ran += age * number // _MILLISECOND
-                    tally.longest_run = max(tally.longest_run, age // _MILLISECOND)
+        self._commits.append((self._clock.estimate(), changes))
+        if len(self._commits) == _COMMITS_PER_COUNT:
+            self._count_commits()
 
     async def read(self, queue_ids: Collection[int], minutes: range) -> dict[int, Minutes]:
         """At least these minutes, with what this instance has yet to write."""
         async with self._writing:
             hours = range(minutes[0] // 60, minutes[-1] // 60 + 1)
             found = await self._database.read(history.read, hours, queue_ids)
+            self._count_commits()
             for queue_id, stored in found.items():
                 history.merge(stored, self._counted.get(queue_id, {}))
         return found
 
     async def write(self) -> None:
         async with self._writing:
+            self._count_commits()
             by_hour: defaultdict[int, dict[int, Minutes]] = defaultdict(dict)
             for queue_id, minutes in self._counted.items():
                 for minute, tally in minutes.items():
@@ -113,6 +101,27 @@ class Recorder:
                 with suppress(DuplicateKey):  # another instance has just begun one of the rows
                     await self._database.write(history.add, hour, tallies, self._id, number)
                     self._unwritten.popleft()
+
+    def _count_commits(self) -> None:
+        counted = self._counted
+        for now, changes in self._commits:
+            minute = now // MINUTE
+            for (queue_id, event), number in changes.counts.items():
+                if field := _FIELDS.get(event):
+                    tally = counted[queue_id][minute]
+                    setattr(tally, field, getattr(tally, field) + number)
+            for queue_id, wait, number in changes.waited:
+                tally = counted[queue_id][minute]
+                tally.waited += wait * number // _MILLISECOND
+                tally.longest_wait = max(tally.longest_wait, wait // _MILLISECOND)
+            for queue_id, answered in changes.answered.items():
+                tally = counted[queue_id][minute]
+                for token, number in Counter(answered).items():
+                    if (age := tokens.age(token, now)) is not None:
+                        tally.runs += number
+                        tally.ran += age * number // _MILLISECOND
+                        tally.longest_run = max(tally.longest_run, age // _MILLISECOND)
+        self._commits.clear()
 
     async def _write_unless_resting(self) -> None:
         if (began := time.monotonic()) >= self._rests_until:

@@ -50,7 +50,7 @@ def ack_by_shortcut(tx: Transaction, acks: Sequence[Settlement]) -> Operation[Se
     for (id,) in (yield from tx.shortcuts.ack(left)):
         lease = left.pop(id).lease
         tx.changes.finished[lease.queue_id].append(id)
-        tx.changes.answered.append(lease)
+        tx.changes.answered[lease.queue_id].append(lease.token)
     for queue_id, ids in tx.changes.finished.items():
         tx.changes.counts[queue_id, Action.ACK] = len(ids)
     return [index for index, ack in enumerate(acks) if ack.lease.message_id in left] if left else ()
@@ -103,7 +103,7 @@ def apply_max_attempts(tx: Transaction, ids: Sequence[int]) -> Operation[None]:
 def _record(changes: Changes, row: StateRow, settlement: Settlement) -> None:
     changes.counts[row.queue_id, settlement.action] += 1
     if settlement.action not in (Action.EXTEND, Action.RELEASE):
-        changes.answered.append(settlement.lease)
+        changes.answered[row.queue_id].append(settlement.lease.token)
     elif settlement.action is Action.EXTEND and row.worker:
         changes.extended.append((row.queue_id, row.worker, row.at))
 

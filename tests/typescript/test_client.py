@@ -8,6 +8,8 @@ import pytest
 from tests.client.relay import BAD_GATEWAY, LOSE_ANSWER, NEVER_ANSWER
 from tests.support.api import Queue, ids
 from tests.support.ports import free_port
+from tests.support.process import run
+from tests.support.programs import need
 from tests.typescript.faults import INTERNAL_ERROR, answered
 
 pytestmark = [pytest.mark.databases("sqlite"), pytest.mark.timeout(600)]  # the first test installs and compiles
@@ -26,6 +28,26 @@ async def test_a_send_is_stored_once_and_a_conflict_is_named(script, queue):
 
     assert '{"amount": 19.90}' in (await queue.read("7")).text
     assert await queue.counts() == {"ready": 1, "delayed": 1}
+
+
+async def test_tenants_debounce_and_flows_reach_the_service(script):
+    await script("""
+        const debounce = { key: "index", seconds: 0 };
+        await client.send("orders", { name: "index", payload: "superseded", debounce });
+        await client.send("orders", { name: "index", payload: "latest", debounce, tenant: "acme" });
+        const steps = [0, 1].map((step) => ({ name: "step", payload: step, flow: { id: "f", step } }));
+        await client.sendBatch("flow", steps);
+
+        const seen = [];
+        await new Worker(client, ["orders", "flow"], ({ payload, tenant, flow }, { send }) => {
+          seen.push([payload, tenant]);
+          if (payload === 0) send("flow", { name: "step", payload: "widened", flow });
+        }).drain();
+
+        assert.deepEqual(seen.map(([payload]) => payload), ["latest", 0, "widened", 1]);
+        assert.equal(seen[0][1], "acme");
+        assert.equal((await client.call("GET /flows/{id}", { path: { id: "f" } })).finished, true);
+    """)
 
 
 async def test_concurrent_sends_share_requests_in_order_and_a_refusal_fails_only_its_own(script, queue, relay):
@@ -75,7 +97,7 @@ async def test_answers_that_a_repeat_would_not_change_are_thrown_at_once(script,
 
 async def test_a_service_that_stays_away_is_reported_without_credentials(script):
     output = await script(f"""
-        const away = new Client({{ url: "http://me:s3cret@127.0.0.1:{free_port()}/", retrySeconds: 0.1 }});
+        const away = new Client({{ url: "http://me:s3cret%@127.0.0.1:{free_port()}/", retrySeconds: 0.1 }});
         console.log(away, await away.send("orders", {{ name: "a" }}).catch((error) => error));
     """)
 
@@ -186,6 +208,39 @@ async def test_any_call_takes_any_text_and_the_key(script, queue, settings):
         """,
         LEASEBUS_API_KEY=f"{settings['admin_key']}\r\n",
     )
+
+
+async def test_a_service_behind_tls_and_a_prefix_serves_the_client_and_the_worker(script, queue, tmp_path):
+    options = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=proxy -keyout -"
+    certificate = tmp_path / "proxy.pem"
+    certificate.write_text(run(need("openssl"), *options.split(), "-addext", "subjectAltName=IP:127.0.0.1").stdout)
+
+    await script(
+        """
+        import { once } from "node:events";
+        import { readFileSync } from "node:fs";
+        import http from "node:http";
+        import https from "node:https";
+
+        const pem = readFileSync(process.env.NODE_EXTRA_CA_CERTS);
+        const proxy = https.createServer({ key: pem, cert: pem }, (request, response) => {
+          assert.match(request.url, /^.bus.[a-z]/);
+          const url = process.env.LEASEBUS_URL + request.url.slice("/bus".length);
+          request.pipe(http.request(url, { method: request.method }, (answer) => {
+            answer.pipe(response.writeHead(answer.statusCode));
+          }));
+        });
+        await once(proxy.listen(0, "127.0.0.1").unref(), "listening");
+
+        const behind = new Client({ url: `https://127.0.0.1:${proxy.address().port}/bus/` });
+        await behind.send("orders", { name: "a" });
+        await new Worker(behind, ["orders"], () => {}).drain();
+        process.exit();
+        """,
+        NODE_EXTRA_CA_CERTS=str(certificate),
+    )
+
+    assert await queue.counts() == {"completed": 1}
 
 
 async def test_require_gives_the_public_names_and_no_dependency_comes_with_them(node, app):

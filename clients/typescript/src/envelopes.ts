@@ -1,4 +1,5 @@
 import { randomUUID } from "node:crypto";
+import { isUint8Array } from "node:util/types";
 import type { Schemas } from "./api.js";
 import { invalid } from "./errors.js";
 import { type RawJson, stringify } from "./json.js";
@@ -46,7 +47,7 @@ export function encode(envelope: Outgoing, extra?: { queue?: string }): Encoded 
   checkText(operation_id, "operation_id", 128);
   checkText(envelope.name, "name", 255);
   const { payload } = envelope;
-  const binary = payload instanceof Uint8Array && {
+  const binary = isUint8Array(payload) && {
     payload: undefined,
     payload_base64: Buffer.from(payload).toString("base64"),
   };

@@ -1,3 +1,4 @@
+import { unescape } from "node:querystring";
 import { invalid } from "./errors.js";
 
 const DEFAULT_URL = "http://127.0.0.1:8470";
@@ -37,7 +38,7 @@ export function targetOf({ url, key, timeoutSeconds = 15, retrySeconds = 30 }: C
   if (!(timeoutSeconds > 0 && timeoutSeconds <= 86_400)) throw invalid("timeoutSeconds", "must be from 0 to 86400.");
   if (!(retrySeconds >= 0)) throw invalid("retrySeconds", "must be 0 or more.");
 
-  const credentials = Buffer.from(decodeURIComponent(`${address.username}:${address.password}`)).toString("base64");
+  const credentials = Buffer.from(unescape(`${address.username}:${address.password}`)).toString("base64");
   return {
     url: address.origin + address.pathname.replace(/\/+$/, ""),
     authorization: key ? `Bearer ${key}` : hasCredentials ? `Basic ${credentials}` : undefined,

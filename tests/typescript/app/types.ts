@@ -12,6 +12,7 @@ interface Messages {
 const client = new Client<Messages>();
 
 await client.send("q", { name: "ping", available_at: new Date(), priority: 9, metadata: { user: 1 } });
+await client.send("q", { name: "ping", tenant: "t", debounce: { key: "k", seconds: 1 }, flow: { id: "f", step: 1 } });
 await client.send("q", { name: "charge", payload: new RawJson("{}") });
 await new Client().send("q", { name: "anything", payload: [1n] });
 // @ts-expect-error an unknown name

@@ -93,7 +93,8 @@ export class Client<M = AnyMessages> {
   }
 
   /** Any call of the API, such as `call("GET /queues/{queue}", { path: { queue: "orders" } })`. */
-  async call<R extends Route>(route: R, ...[parts]: Arguments<R>): Promise<Answer<R>> {
+  call<R extends Route>(route: R, ...parts: Arguments<R>): Promise<Answer<R>>;
+  async call(route: string, parts?: unknown): Promise<unknown> {
     const { path = {}, query = {}, body, signal } = (parts ?? {}) as AnyParts;
     const [method, template] = route.split(" ") as [string, string];
     const search = new URLSearchParams();

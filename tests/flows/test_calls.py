@@ -97,7 +97,7 @@ async def test_a_cancel_frees_nothing_and_ends_whatever_is_not_completed(queue, 
     await queue.send(**step(0))
     await other.fill(1100, **step(1, despite_failures=True))
 
-    assert await flow.repair("cancel") == 1102
+    assert await flow.repair("cancel") == 1105
     assert (await flow.status())["cancelling"]
     await queue.ack(acked, send=[envelope(queue="other", **step(2))])
     for _ in range(2):
@@ -106,6 +106,18 @@ async def test_a_cancel_frees_nothing_and_ends_whatever_is_not_completed(queue, 
 
     assert await flow.counts() == {0: {"completed": 1, "cancelled": 4}, 1: {"cancelled": 1100}, 2: {"cancelled": 1}}
     await queue.deliver(**step(3))  # the cancel is over
+
+
+async def test_a_cancel_asks_what_is_leased_to_stop_and_never_delivers_it_again(queue, flow, clock):
+    delivery = await queue.deliver(**step(0))
+
+    await flow.repair("cancel")
+
+    extended = answer(await queue.act(delivery, "extend"))
+    clock.advance(3600)
+    assert await queue.claim() == []
+    assert extended["cancel_requested"]
+    assert await flow.counts() == {0: {"cancelled": 1}}
 
 
 async def test_a_cancel_is_finished_without_its_caller(service, queue, flow, clock, monkeypatch):

@@ -67,7 +67,7 @@ async def list_flow_messages(call: Call, id: FlowId, query: FlowMessagesQuery) -
 async def cancel_flow(call: Call, id: FlowId) -> Repaired:
     """Cancel a whole flow.
 
-    No later step is freed. A leased message can still be completed, and is cancelled if it is not.
+    No later step is freed. Leased messages are asked to stop: an ack still completes one, and anything else cancels it.
     Until the last of those has ended, whatever is sent to the flow is cancelled too.
     """
     call.caller.require_flow(Need.MANAGE, id)

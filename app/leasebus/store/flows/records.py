@@ -13,8 +13,7 @@ from ..statements import NOW, Insert, Operation, Query, Row, Upsert, one_of, par
 from ..tables import flows, flows_by_time
 from ..transaction import Transaction
 
-# Until then the rest of a cancel is left to its caller. It is also how often its leases are checked for a lapse.
-_CANCEL_INTERVAL = SECOND
+_CANCEL_INTERVAL = SECOND  # until then the rest of a cancel is left to its caller
 _DUE_FLOWS = 200
 
 _COLUMNS = flows.c["id", "steps", "cancelled", "work_at"]

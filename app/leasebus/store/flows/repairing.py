@@ -5,19 +5,17 @@ from itertools import starmap
 
 from leasebus.model.states import State
 
-from .. import lanes
 from ..operations import state_rows
 from ..operations.reading import ENTRY, Entry
 from ..operations.repairing import Repair, repair
 from ..operations.state_rows import CHUNK_ROWS
 from ..rows import HELD, Phase
-from ..statements import NOW, Operation, param
+from ..statements import Operation, param
 from ..tables import states
 from ..transaction import Transaction
 from . import members, records
 
-_LEASED = states.c.lane.bitwise_and(lanes.WIDTH - 1).in_(lanes.LEASED) & (states.c.at > NOW)
-_NOT_LEASED = members.for_each_part(members.of_part(*ENTRY).where(~_LEASED))
+_NOT_ASKED = members.for_each_part(members.of_part(*ENTRY).where(states.c.cancel_requested.is_(None)))
 _FAILED = members.for_each_part(members.of_part(*ENTRY).where(states.c.at <= param("until")))
 _KEPT = members.for_each_part(members.of_part(states).with_for_update(skip_locked=True))
 
@@ -31,17 +29,17 @@ def begin_cancel(tx: Transaction, id: bytes) -> Operation[bool]:
 
 
 def cancel(tx: Transaction, id: bytes) -> Operation[int]:
-    """Returns how many were cancelled. With none, only leased messages are left."""
+    """Returns how many were cancelled or asked to stop. With none, only those that have been asked are left."""
     entries: list[Entry] = []
     for flow in (yield from records.read([id])):
-        # What could run goes first. It is counted apart, because much of it may be leased.
+        # What could run goes first. It is counted apart, because much of it may have been asked already.
         for phases in (Phase.FREE,), (Phase.FAILED, *HELD):
             if parts := members.first(flow.parts(*phases), CHUNK_ROWS - len(entries)):
-                entries += starmap(Entry, (yield _NOT_LEASED(rows=parts)))
+                entries += starmap(Entry, (yield _NOT_ASKED(rows=parts)))
     # Checked after the entries were read: once the cancel has ended, the id may be used again.
     if not any(flow.cancelled for flow in (yield from records.read([id]))):
         return 0
-    count = (yield from repair(tx, Repair.CANCEL, "", entries, None)).changed if entries else 0
+    count = (yield from repair(tx, Repair.CANCEL_LEASED_TOO, "", entries, None)).changed if entries else 0
     if not count:
         yield from records.save(tx, (yield from records.lock(tx, [id])).values())  # which puts off the next check
     return count

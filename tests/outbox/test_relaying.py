@@ -116,6 +116,23 @@ async def test_a_refused_row_is_kept_whole_with_its_reason_and_blocks_nothing(ou
         assert parts[0]["metadata"]["queue"] == sent["queue"]
 
 
+async def test_a_refused_row_holds_the_later_steps_of_its_flow(outbox, served):
+    await outbox.insert(
+        row("charge", flow={"id": "order-7"}, dealy=1),
+        row("ship", flow={"id": "order-7", "step": 1}),
+        row(flow={"id": "é" * 65}),
+    )
+    await served.reaches(relayed=1, failures=2)
+    assert await served.orders.claim() == []
+
+    await served.orders.send("charge", flow={"id": "order-7"})
+    await served.refused.act_on_all(await served.refused.claim(10), "ack")
+    [charge] = await served.orders.claim(10)
+    await served.orders.ack(charge)
+
+    assert ids([charge, *await served.orders.claim(10)]) == ["charge", "ship"]
+
+
 @pytest.mark.databases("sqlite", "mysql")  # PostgreSQL refuses the insert
 async def test_bytes_that_are_not_utf8_are_refused_and_kept(outbox, served):
     latin1 = '{"name": "é", "operation_id": "a"}'.encode("latin-1")

@@ -10,7 +10,7 @@ import msgspec
 
 from leasebus.batching import isolating_faults
 from leasebus.bus import Bus
-from leasebus.model.envelope import Envelope, PreparedMessage, prepare
+from leasebus.model.envelope import Envelope, Flow, PreparedMessage, prepare
 from leasebus.model.errors import LeasebusError, OperationConflict, Unavailable
 from leasebus.model.limits import MIB, Limits
 from leasebus.model.states import Kind
@@ -36,6 +36,7 @@ class Refused(NamedTuple):
     id: str  # the same each time that the item is read, so that it is kept once
     context: dict[str, Any]
     body: bytes
+    flow: Flow | None = None  # what is kept takes the item's place there, and so holds the later steps
 
 
 class InboundRelay(Relay[Config, Client], Generic[Config, Client, Item]):
@@ -78,7 +79,10 @@ class InboundRelay(Relay[Config, Client], Generic[Config, Client, Item]):
                 raise our_fault[0]
             try:
                 if len(some) == 1:
-                    return [await self._store_alone(some[0])]
+                    reason = await self._store_alone(some[0])
+                    if reason and (refused := self._refused(some[0])).flow:  # it must be there before its later steps
+                        await self._keep(list(self._parts(refused, reason)))
+                    return [reason]
                 await self._send(some, prepared if prepared and some is items else await self._prepare(some))
                 return [None] * len(some)
             except Exception as error:
@@ -137,6 +141,7 @@ class InboundRelay(Relay[Config, Client], Generic[Config, Client, Item]):
                 kind=Kind.EVENT,
                 payload_base64=refused.body[start : start + step],
                 metadata=msgspec.Raw(msgspec.json.encode(context | {"part": part, "parts": parts})),
+                flow=refused.flow,
             )
             yield prepare(envelope, (self._config.refused_queue,), _REFUSED_LIMITS)
 

@@ -24,7 +24,7 @@ from ..inbound import InboundRelay, Refused
 from ..monitor import describe
 from ..relay import unless
 from .polling import Poller
-from .rows import BatchReader, addressed, count_from_insert
+from .rows import BatchReader, addressed, count_from_insert, flow_of
 
 _GIVE_WAY_SECONDS = 0.5
 _RETRY_OVERSIZED_SECONDS = 5
@@ -122,7 +122,7 @@ class OutboxRelay(InboundRelay[Outbox, OutboxTable, OutboxRow]):
     def _refused(self, item: OutboxRow) -> Refused:
         queue = None if item.queue is None else item.queue[:255].decode(errors="backslashreplace")
         id = wire.digest(self.monitor.name.encode(), repr(item.key).encode())
-        return Refused(id, {"id": str(item.id), "queue": queue}, item.envelope or b"")
+        return Refused(id, {"id": str(item.id), "queue": queue}, item.envelope or b"", flow_of(item))
 
     async def _refuse_oversized(self) -> None:
         """Runs beside the relay's loop, so that other rows need not wait."""

@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from functools import partial
 
 import pytest
-from sqlalchemy import make_url
+from sqlalchemy import NullPool, create_engine, make_url
+from sqlalchemy.ext.asyncio import async_sessionmaker, create_async_engine
+from sqlalchemy.orm import sessionmaker
 
 from leasebus.client import (
     AsyncClient,
@@ -216,6 +218,32 @@ async def test_each_handler_of_an_event_has_its_own_record(shop):
     await new_worker().run(delivery)
 
     assert await shop.ledger() == ["first", "second"]
+
+
+@SQLITE
+@pytest.mark.parametrize("kind", ["connection", "session", "async connection", "async session"])
+async def test_expired_records_are_deleted_when_the_provider_began_the_transaction(shop, kind):
+    await execute(shop.url, "INSERT INTO leasebus_inbox (id, expires_at) VALUES ('old', 1)")
+    bus, url = Bus("in-process"), make_url(shop.url)
+
+    def provide():
+        engine = create_engine(url.set(drivername="sqlite"), poolclass=NullPool)
+        with (sessionmaker(engine) if "session" in kind else engine).begin() as db:
+            yield db
+
+    async def provide_async():
+        engine = create_async_engine(url.set(drivername="sqlite+aiosqlite"), poolclass=NullPool)
+        async with (async_sessionmaker(engine) if "session" in kind else engine).begin() as db:
+            yield db
+
+    def charged(event: Charged): ...
+    async def charged_async(event: Charged): ...
+
+    handler, provider = (charged_async, provide_async) if "async" in kind else (charged, provide)
+    bus.handler(handler, around=inbox(provider))
+    await bus.events.publish(Charged())
+
+    assert await execute(shop.url, "SELECT count(*), min(expires_at) > 1 FROM leasebus_inbox") == [(1, True)]
 
 
 async def test_expired_records_are_deleted_faster_than_new_ones_come(shop):

@@ -3,7 +3,7 @@
 import inspect
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import lru_cache
 from itertools import count
 from typing import Any, NamedTuple
@@ -49,6 +49,10 @@ class Driver(ABC):
     async def end(self, error: BaseException | None) -> None:
         """Commit, or after an error roll back."""
         await _result(self._connection.rollback() if error else self._connection.commit())
+
+    async def after_commit(self, work: Callable[["Driver"], Awaitable[None]]) -> None:
+        """Call `work` with a driver on which it can have a transaction of its own."""
+        await work(self)
 
 
 class _DBAPI(Driver):
@@ -106,6 +110,22 @@ class _SQLAlchemy(Driver):
         result = await _result(self._connection.execute(_clause(sql), named))
         return Executed(result.rowcount, result.all() if result.returns_rows else ())
 
+    async def after_commit(self, work: Callable[[Driver], Awaitable[None]]) -> None:
+        from sqlalchemy.exc import InvalidRequestError
+
+        try:
+            await work(self)
+        except InvalidRequestError:  # in a `with ... begin()` block, no statement may follow the commit
+            bind = _bind_of(self._connection)
+            if bind.dialect.is_async:
+                from sqlalchemy.ext.asyncio import AsyncEngine
+
+                async with AsyncEngine(getattr(bind, "sync_engine", bind.engine)).connect() as other:
+                    await work(driver_for(other))
+            else:
+                with bind.engine.connect() as other:
+                    await work(driver_for(other))
+
 
 class _Asyncpg(Driver):
     async def execute(self, sql: str, values: Sequence[Any] = ()) -> Executed:
@@ -130,8 +150,7 @@ def driver_for(connection: Any) -> Driver:
             case "django" if hasattr(connection, "vendor"):
                 return _Django(connection, connection.vendor)
             case "sqlalchemy" if hasattr(connection, "commit") and hasattr(cls, "execute"):
-                bind = connection.get_bind() if hasattr(connection, "get_bind") else connection
-                return _SQLAlchemy(connection, bind.dialect.name)
+                return _SQLAlchemy(connection, _bind_of(connection).dialect.name)
             case "asyncpg" if hasattr(connection, "transaction"):
                 return _Asyncpg(connection, "postgresql")
             case package if package in _DIALECTS and hasattr(connection, "commit"):
@@ -140,6 +159,11 @@ def driver_for(connection: Any) -> Driver:
         f"`connection` cannot be a {type(connection).__module__}.{type(connection).__qualname__}. Pass what your "
         "transaction is on: a DB-API or asyncpg connection, a SQLAlchemy session or connection, or Django's connection."
     )
+
+
+def _bind_of(connection: Any) -> Any:
+    """The engine or connection under a SQLAlchemy session, or the connection itself."""
+    return connection.get_bind() if hasattr(connection, "get_bind") else connection
 
 
 async def _result(value: Any) -> Any:

@@ -129,7 +129,7 @@ class _Record:
 
 
 class _Cleaner:
-    """Deletes expired records now and then, after a handler's transaction and on its connection."""
+    """Deletes expired records now and then, after a handler's transaction."""
 
     def __init__(self) -> None:
         self._handled = 0
@@ -142,7 +142,7 @@ class _Cleaner:
             return
         self._handled, self._due = 0, time.monotonic() + _CLEAN_EVERY_SECONDS
         try:
-            await self._clean(driver)
+            await driver.after_commit(self._clean)
         except Exception as error:  # the message has been handled, and must not fail for this
             log.warning("Could not delete the inbox's expired records: %r", error)
 

@@ -75,6 +75,16 @@ async def test_a_leased_message_shows_its_worker(queue):
     assert "worker" not in await queue.message("a")
 
 
+async def test_a_delivery_says_when_it_is_the_last_attempt(queue):
+    await queue.send("a", max_attempts=2)
+    first = await queue.claim_one()
+    await queue.retry(first, delay_seconds=0)
+
+    assert "last_attempt" not in first
+    for _ in range(2):
+        assert (await queue.claim_one(claim_id="repeated"))["last_attempt"] is True
+
+
 async def test_a_delivery_counts_its_lapses_until_a_redrive(queue, clock):
     assert "lapses" not in await queue.deliver()
     clock.advance(301)

@@ -74,6 +74,16 @@ async def test_a_reload_runs_the_new_code_and_outlives_a_mistake(site):
     assert bytes((await site.finished("after")).result) == b'"second version"'
 
 
+async def test_nothing_is_claimed_ahead_where_a_lost_machine_would_fail_it_unseen(site, client):
+    await client.put_queue("messages", max_attempts=1)
+    await site.send("quick", *map(str, range(50)))
+    await site.send("kills_the_machine")
+    await site.send("quick", *map(str, range(50, 100)))
+    await soon((await site.work("--concurrency", 1)).wait())
+
+    assert (await site.counts()).ready == 50
+
+
 async def test_what_was_claimed_ahead_is_released_when_handlers_turn_slow(site):
     await site.send("quick", *map(str, range(200)))
     await site.send("gated", *(f"slow{number}" for number in range(40)))

@@ -34,6 +34,7 @@ class Delivery(Answer):
     traceparent: fields.Traceparent | None = None
     tenant: fields.Tenant | None = None
     lapses: Annotated[int, doc("How many of its earlier leases ran out unanswered, if any did.")] | None = None
+    last_attempt: Annotated[bool, doc("True if a retry or a lapse would fail the message.")] | None = None
     flow: Flow | None = None
 
 

@@ -136,7 +136,7 @@ class Queues:
         leased = await self.claims.claim(queue, claim, wait, abandon)
         if worker:
             self.workers.saw(queue, worker, leased[0].ends_at if leased else 0)
-        return [views.delivery(message, queue, self._receipts) for message in leased]
+        return [views.delivery(each, queue, self.catalog.by_name[queue].settings, self._receipts) for each in leased]
 
     async def message(
         self, queue: str, operation_id: str, wait: float = 0, abandon: asyncio.Future[None] | None = None

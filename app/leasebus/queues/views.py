@@ -19,7 +19,7 @@ _LAPSED = "The lease ran out before the worker answered."
 _EXPIRED = "Its TTL ran out before it was completed."
 
 
-def delivery(leased: Leased, queue: str, receipts: Signer) -> Delivery:
+def delivery(leased: Leased, queue: str, settings: QueueSettings, receipts: Signer) -> Delivery:
     return Delivery(
         receipts.sign(*leased.receipt()),
         queue,
@@ -38,6 +38,7 @@ def delivery(leased: Leased, queue: str, receipts: Signer) -> Delivery:
         leased.traceparent.decode() if leased.traceparent else None,
         leased.tenant.decode() if leased.tenant else None,
         leased.lapses or None,
+        leased.attempt >= (leased.max_attempts or settings.max_attempts) or None,
         _flow(leased) if leased.flow_id else None,
     )
 

@@ -31,6 +31,7 @@ _WAIT_SECONDS = 10  # under half the default lease, so that waiting alone does n
 _PAUSE_SECONDS = 1
 _LIMITS_SECONDS = 60  # how long until the service's limits are read again
 _AHEAD_SECONDS = 1  # how long a message that was claimed ahead waits for a handler
+_CAUTION_SECONDS = 60  # how long nothing is claimed ahead from a queue that gave a message with a single attempt
 _PARTING_SECONDS = 2  # with the default grace and STOP_SECONDS, under the 30 s that orchestrators allow
 
 
@@ -71,6 +72,7 @@ class Consumer:
         self._suspect: Job | None = None  # held, and to be run once nothing else is
         self._largest_claim = MAX_BATCH_ITEMS
         self._unanswered: dict[str, str] = {}  # by queue, the id of the claim whose outcome is unknown
+        self._ahead_from = dict.fromkeys(self._queues, -math.inf)  # by queue, when claiming ahead may resume
         self._reached = False  # whether the service has ever answered
         self._limits_read_at = -math.inf
         self._out_of_grace = False
@@ -133,7 +135,7 @@ class Consumer:
 
         def wanted() -> int:
             # Enough for a tenth of a second, fetched when half of it is gone.
-            ahead = min(self._jobs.pace, self._options.prefetch)
+            ahead = min(self._jobs.pace, self._options.prefetch) if time.monotonic() > self._ahead_from[queue] else 0
             # A claim reserves no room, or an idle queue would sit on slots. Any excess waits its turn.
             count = self._runner.room + ahead - len(self._jobs.waiting)
             acks_keep_up = len(self._jobs.held) < 3 * (self._capacity + ahead)
@@ -189,19 +191,25 @@ class Consumer:
     def _accept(self, deliveries: list[Delivery], *, is_ahead: bool) -> int:
         count = len(deliveries)
         self._largest_claim = min(2 * self._largest_claim, MAX_BATCH_ITEMS)
-        start_by = time.monotonic() + _AHEAD_SECONDS
+        now = time.monotonic()
+        urgent: list[Job] = []
         for delivery in deliveries:
             job = self._jobs.hold(delivery)
+            if delivery.last_attempt and delivery.attempt == 1:
+                self._ahead_from[delivery.queue] = now + _CAUTION_SECONDS
             if not self._suspects.strikes(delivery):
                 if is_ahead:
-                    job.start_by = start_by
-                self._jobs.waiting.append(job)
+                    job.start_by = now if delivery.last_attempt else now + _AHEAD_SECONDS
+                # Losing the machine would fail a last attempt that no handler has seen, so it goes first. Releasing it
+                # would send it to the back of its queue, perhaps every time.
+                (urgent if is_ahead and delivery.last_attempt else self._jobs.waiting).append(job)
             elif self._suspect is None:
                 self._suspect = job
                 self._largest_claim = 1  # suspects come in runs, and all but one of a claim's are released
             else:
                 self._jobs.release(job)
                 count -= 1
+        self._jobs.waiting.extendleft(reversed(urgent))
         if not self.stopping:
             self._runner.fill()
         return count

@@ -64,6 +64,7 @@ LEASE_COLUMNS = states.c[
     "lane",
     "size",
     "attempt",
+    "max_attempts",
     "errors",
     "lapses",
     "at",
@@ -192,6 +193,7 @@ class Leased(Struct, gc=False):
     lane: int
     size: int
     attempt: int
+    max_attempts: int | None
     errors: int
     lapses: int
     ends_at: int

@@ -3,7 +3,7 @@
 import hmac
 import time
 from collections.abc import AsyncIterator, Iterator, Sequence
-from functools import cache, reduce
+from functools import cache, cached_property, reduce
 from hashlib import sha256
 from typing import Any, ClassVar
 
@@ -60,13 +60,17 @@ class SqsClient(Client):
 
     credentials: ClassVar[tuple[bytes, bytes]]
 
+    @cached_property
+    def _host(self) -> bytes:
+        return self.connection.url.removeprefix("http://").encode()
+
     async def act(self, action: bytes, fields: bytes) -> _Answer:
         body, now, invocation = b"{%b}" % fields, _stamp(int(time.time())), next(UUIDS)
-        scope, host = now[:8] + b"/us-east-1/sqs/aws4_request", self.connection.url.removeprefix("http://").encode()
+        scope = now[:8] + b"/us-east-1/sqs/aws4_request"
         request = (
             b"POST\n/sqs\n\namz-sdk-invocation-id:%b\ncontent-type:application/json\nhost:%b\n"
             b"x-amz-date:%b\nx-amz-target:AmazonSQS.%b\n\n%b\n%b"
-        ) % (invocation, host, now, action, _SIGNED, sha256(body).hexdigest().encode())
+        ) % (invocation, self._host, now, action, _SIGNED, sha256(body).hexdigest().encode())
         signer = _signer(self.credentials[1], scope).copy()
         signer.update(b"AWS4-HMAC-SHA256\n%b\n%b\n%b" % (now, scope, sha256(request).hexdigest().encode()))
         headers = (

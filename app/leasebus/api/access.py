@@ -118,6 +118,7 @@ class Access:
         self._records: dict[str, KeyRecord] = {}  # by the key's name
         # By header, to save hashing it again. Python hashes bytes under a secret, so this lookup tells nothing either.
         self._seen: dict[bytes, Caller] = {}
+        self._seen_signers: dict[bytes, tuple[Caller, bytes]] = {}  # likewise, by access key id
 
     def authenticate(self, scope: Scope, headers: Mapping[bytes, bytes], need: Need) -> Caller:
         if self.keyless:
@@ -138,16 +139,19 @@ class Access:
 
     def signer(self, access_key_id: bytes) -> tuple[Caller, bytes]:
         """Whose id this is, and the secret that they must have signed with."""
+        if seen := self._seen_signers.get(access_key_id):
+            return seen
         caller = self._signers.get(digest(access_key_id))
         if caller is None:
             raise Unauthorized("The access key id is unknown or revoked. Use that of a key made with `sqs: true`.")
-        return caller, self.keyring.secret_access_key(access_key_id)
+        return self._seen_signers.setdefault(access_key_id, (caller, self.keyring.secret_access_key(access_key_id)))
 
     def _follow(self, name: str, record: KeyRecord | None) -> None:
         if old := self._records.pop(name, None):
             self._callers.pop(old.digest).revoke()
             self._signers.pop(old.access_key_digest or b"", None)
             self._seen.clear()
+            self._seen_signers.clear()
         if record:
             self._records[name] = record
             self._callers[record.digest] = Caller(f"{name}#{record.serial}", record.grants)

@@ -45,15 +45,14 @@ async def queue_at(call: Call, url: str, need: Need) -> tuple[str, QueueRecord]:
     if not queue:
         raise SqsError(ErrorType.InvalidAddress, "`QueueUrl` names no queue. Use the URL that GetQueueUrl gives.")
     call.caller.require(need, queue=queue)
-    if record := await find(call, queue):
-        return queue, record
+    catalog = call.services.queues.catalog
+    if catalog.is_open(queue) or await find(call, queue):
+        return queue, catalog.by_name[queue]
     raise no_queue(queue)
 
 
 async def find(call: Call, queue: str) -> QueueRecord | None:
     queues = call.services.queues
-    if queues.catalog.is_open(queue):
-        return queues.catalog.by_name[queue]
     try:
         record = await queues.inspection.record(queue)
     except NotFound:

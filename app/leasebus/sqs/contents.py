@@ -4,11 +4,12 @@ import re
 from base64 import b64encode
 from collections.abc import Mapping
 from decimal import Context, Decimal, DecimalException, Inexact, InvalidOperation
+from functools import lru_cache
 from hashlib import md5
 from typing import Any
 
 import msgspec
-from msgspec import UNSET, Raw, Struct
+from msgspec import UNSET, Raw, Struct, UnsetType
 
 from leasebus.model import raw_json
 from leasebus.model.delivery import Delivery
@@ -134,6 +135,9 @@ def envelope_of(operation_id: str, body: bytes, extras: Extras, max_depth: int) 
     else:
         envelope.payload_base64 = body
 
+    if not (extras.attributes or extras.trace_header or extras.deduplication_id):
+        envelope.metadata = _sent_by(extras.sender)
+        return envelope
     metadata: dict[str, Any] = {}
     for name, attribute in extras.attributes.items() if extras.attributes else ():
         try:
@@ -144,10 +148,13 @@ def envelope_of(operation_id: str, body: bytes, extras: Extras, max_depth: int) 
                 metadata = _members(attribute.string_value or "")
         except (msgspec.DecodeError, RecursionError) as error:
             raise bad_value(f"MessageAttributes.{name}", f"is not valid: {str(error)[:200]}.") from None
-    if extras != _NO_EXTRAS:
-        metadata["sqs"] = extras
-        envelope.metadata = Raw(msgspec.json.encode(metadata))
+    envelope.metadata = Raw(msgspec.json.encode(metadata | {"sqs": extras}))
     return envelope
+
+
+@lru_cache(maxsize=256)
+def _sent_by(sender: str | None) -> Raw | UnsetType:
+    return Raw(msgspec.json.encode({"sqs": Extras(sender=sender)})) if sender else UNSET
 
 
 def body_of(delivery: Delivery) -> tuple[bytes, bool]:

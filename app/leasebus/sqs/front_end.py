@@ -2,7 +2,7 @@
 
 import logging
 import time
-from random import randbytes
+from random import getrandbits
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 
 ACTIONS = {**sending.action, **receiving.action, **managing.action, **moving.action}
 
+_UNDER_PATH = PATH + "/"
 _JSON = b"application/x-amz-json-1.0"
 _PERMISSIONS = b"AmazonSQS.AddPermission", b"AmazonSQS.RemovePermission"
 # In XML, which is all that a client of that protocol can read.
@@ -57,7 +58,8 @@ class FrontEnd:
             log.exception("%s failed", action.operation if action else "An SQS request")
             reply = _refusing(SqsError(ErrorType.InternalFailure, UNEXPECTED))
 
-        headers = [*reply.all_headers(), (b"x-amzn-requestid", randbytes(16).hex().encode())]
+        headers = reply.all_headers()
+        headers.append((b"x-amzn-requestid", b"%032x" % getrandbits(128)))
         await send({"type": "http.response.start", "status": reply.status, "headers": headers})
         await send({"type": "http.response.body", "body": reply.body})
         if call:
@@ -92,7 +94,7 @@ class FrontEnd:
 def _is_ours(scope: Scope) -> bool:
     """Some clients post to a queue's URL, and some can be given only a host, so they post to the root."""
     path = route_path(scope)
-    return scope["method"] == "POST" and (path.startswith(PATH + "/") or path in (PATH, "/"))
+    return (path in (PATH, "/") or path.startswith(_UNDER_PATH)) and scope["method"] == "POST"
 
 
 def _unsupported(target: bytes | None) -> Reply:

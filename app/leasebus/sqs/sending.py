@@ -112,7 +112,7 @@ def new_ids(call: Call, request: Shape, count: int) -> list[str]:
     They depend on the whole request too: a client that reused its invocation id would still lose no message.
     """
     if invocation := call.headers.get(b"amz-sdk-invocation-id"):
-        seed = sha256(b"%b\n%b\n%b" % (invocation, call.caller.name.encode(), encode(request))).digest()
+        seed = b"%b\n%b\n%b" % (invocation, call.caller.name.encode(), encode(request))
         digits = shake_128(seed).hexdigest(15 * count)
     else:
         digits = os.urandom(15 * count).hex()

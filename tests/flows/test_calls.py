@@ -111,7 +111,7 @@ async def test_a_cancel_frees_nothing_and_ends_whatever_is_not_completed(queue, 
 async def test_a_cancel_asks_what_is_leased_to_stop_and_never_delivers_it_again(queue, flow, clock):
     delivery = await queue.deliver(**step(0))
 
-    await flow.repair("cancel")
+    assert answer(await flow.http.post(f"{flow.path}/cancel")) == {"count": 1, "more": False, "cancel_requested": 1}
 
     extended = answer(await queue.act(delivery, "extend"))
     clock.advance(3600)

@@ -17,6 +17,7 @@ from leasebus.store.flows import freeing, reading, records, repairing
 from leasebus.store.flows.reading import Position
 from leasebus.store.flows.records import FlowRecord
 from leasebus.store.operations.reading import first_messages
+from leasebus.store.operations.repairing import Effect
 from leasebus.store.statements import clock
 
 from . import views
@@ -139,8 +140,10 @@ class Flows:
             waiting = [flow for flow in due if flow.freeable()]
             done = await write(freeing.free_chunk, waiting) if waiting else 0
             for flow in due:
-                if flow.cancelled or flow.finished:
-                    done += await write(repairing.cancel if flow.cancelled else repairing.remove_kept, flow.id)
+                if flow.cancelled:
+                    done += (await write(repairing.cancel, flow.id)).changed
+                elif flow.finished:
+                    done += await write(repairing.remove_kept, flow.id)
             if not done:
                 return
 
@@ -161,13 +164,14 @@ class Flows:
                 future.set_result(None)
 
 
-async def _in_chunks(repair: Callable[[], Awaitable[int]]) -> Repaired:
-    total, deadline = 0, time.monotonic() + _REPAIR_SECONDS
-    while count := await repair():
-        total += count
-        if time.monotonic() > deadline:
-            return Repaired(total, True)
-    return Repaired(total, False)
+async def _in_chunks(repair: Callable[[], Awaitable[Effect]]) -> Repaired:
+    count = asked = 0
+    deadline = time.monotonic() + _REPAIR_SECONDS
+    while True:
+        effect = await repair()
+        count, asked = count + effect.changed, asked + effect.cancel_requested
+        if not effect.changed or time.monotonic() > deadline:
+            return Repaired(count, effect.changed > 0, cancel_requested=asked or None)
 
 
 def _encode(id: str) -> bytes:

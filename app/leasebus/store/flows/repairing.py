@@ -7,7 +7,7 @@ from leasebus.model.states import State
 
 from ..operations import state_rows
 from ..operations.reading import ENTRY, Entry
-from ..operations.repairing import Repair, repair
+from ..operations.repairing import Effect, Repair, repair
 from ..operations.state_rows import CHUNK_ROWS
 from ..rows import HELD, Phase
 from ..statements import Operation, param
@@ -28,8 +28,8 @@ def begin_cancel(tx: Transaction, id: bytes) -> Operation[bool]:
     return flow.stored
 
 
-def cancel(tx: Transaction, id: bytes) -> Operation[int]:
-    """Returns how many were cancelled or asked to stop. With none, only those that have been asked are left."""
+def cancel(tx: Transaction, id: bytes) -> Operation[Effect]:
+    """Leased messages are asked to stop. If it changes nothing, only those are left."""
     entries: list[Entry] = []
     for flow in (yield from records.read([id])):
         # What could run goes first. It is counted apart, because much of it may have been asked already.
@@ -38,22 +38,22 @@ def cancel(tx: Transaction, id: bytes) -> Operation[int]:
                 entries += starmap(Entry, (yield _NOT_ASKED(rows=parts)))
     # Checked after the entries were read: once the cancel has ended, the id may be used again.
     if not any(flow.cancelled for flow in (yield from records.read([id]))):
-        return 0
-    count = (yield from repair(tx, Repair.CANCEL_LEASED_TOO, "", entries, None)).changed if entries else 0
-    if not count:
+        return Effect(0)
+    effect = (yield from repair(tx, Repair.CANCEL_LEASED_TOO, "", entries, None)) if entries else Effect(0)
+    if not effect.changed:
         yield from records.save(tx, (yield from records.lock(tx, [id])).values())  # which puts off the next check
-    return count
+    return effect
 
 
-def redrive(tx: Transaction, id: bytes, until: int) -> Operation[int]:
-    """Returns how many were redriven. `until` leaves out those that have already failed again."""
+def redrive(tx: Transaction, id: bytes, until: int) -> Operation[Effect]:
+    """`until` leaves out those that have already failed again."""
     for flow in (yield from records.read([id])):
         remaining = list(flow.parts(Phase.FAILED))
         while parts := members.first(remaining, CHUNK_ROWS):
             if entries := list(starmap(Entry, (yield _FAILED(rows=parts, until=until)))):
-                return (yield from repair(tx, Repair.REDRIVE, "", entries, State.FAILED)).changed
+                return (yield from repair(tx, Repair.REDRIVE, "", entries, State.FAILED))
             del remaining[: len(parts)]
-    return 0
+    return Effect(0)
 
 
 def retire(tx: Transaction, ids: Sequence[int]) -> Operation[None]:

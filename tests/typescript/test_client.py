@@ -248,3 +248,18 @@ async def test_require_gives_the_public_names_and_no_dependency_comes_with_them(
 
     assert await program.succeeds() == "Client Interrupted LeasebusError RawJson Reject Retry Snooze Worker\n"
     assert [each.name for each in (app / "node_modules").glob("[!.]*")] == ["leasebus-client"]
+
+
+async def test_a_call_whose_id_is_optional_takes_effect_once(script, queue, http, relay):
+    await http.put("/schedules/yearly", json={"cron": "0 0 1 1 *", "queue": "orders", "message": {"name": "a"}})
+    await queue.send()
+    calls = (
+        """await client.call("POST /schedules/{schedule}/run", { path: { schedule: "yearly" }, body: {} });""",
+        """await client.call("POST /queues/{queue}/claim", { path: { queue: "orders" }, body: {} });""",
+    )
+
+    for call in calls:
+        relay.fail_next(LOSE_ANSWER)
+        await script(call, LEASEBUS_URL=relay.url)
+
+    assert await queue.counts() == {"ready": 1, "leased": 1}

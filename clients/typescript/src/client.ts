@@ -1,3 +1,4 @@
+import { randomUUID } from "node:crypto";
 import type { Answer, Arguments, Route, Schemas } from "./api.js";
 import { Batcher } from "./batcher.js";
 import {
@@ -19,6 +20,11 @@ type SentItem = Schemas["SentItem"];
 type Dispatched = Schemas["Dispatched"];
 
 const QUERY_WAIT_SECONDS = 30;
+// The API lets these calls leave out their id, but only with one is a repeat safe.
+const OPTIONAL_IDS = new Map<string, "claim_id" | "operation_id">([
+  ["POST /queues/{queue}/claim" satisfies Route, "claim_id"],
+  ["POST /schedules/{schedule}/run" satisfies Route, "operation_id"],
+]);
 
 export interface WaitOptions {
   /** How long to wait for the outcome, up to 60. */
@@ -30,7 +36,7 @@ export interface WaitOptions {
 interface AnyParts {
   path?: Record<string, string | number>;
   query?: Record<string, unknown> & { wait_seconds?: number };
-  body?: { wait_seconds?: number };
+  body?: Record<string, unknown> & { wait_seconds?: number };
   signal?: AbortSignal;
 }
 
@@ -103,7 +109,9 @@ export class Client<M = AnyMessages> {
     }
     const filled = template.replace(/\{(\w+)\}/g, (_, name: string) => segment(path[name], name));
     const waitSeconds = query.wait_seconds ?? body?.wait_seconds;
-    return this.#http.call(method, search.size ? `${filled}?${search}` : filled, body && stringify(body), {
+    const id = OPTIONAL_IDS.get(route);
+    const sent = id ? { ...body, [id]: body?.[id] ?? randomUUID() } : body;
+    return this.#http.call(method, search.size ? `${filled}?${search}` : filled, sent && stringify(sent), {
       waitSeconds,
       signal,
     });

@@ -34,6 +34,15 @@ async def test_an_id_is_remembered_for_five_minutes_and_no_longer(sqs, clock, ma
     assert bodies(await queue.receive()) == ["first", "third"]
 
 
+@pytest.mark.databases("sqlite")
+async def test_a_queue_made_again_remembers_no_id_of_the_deleted_one(sqs):
+    for body in "first", "second", "third":
+        queue = await sqs.create("orders.fifo")
+        await send(queue, body, "7")
+        assert bodies(await queue.receive()) == [body]
+        await queue.delete_queue()
+
+
 @pytest.mark.databases("postgresql", "mysql")
 async def test_instances_that_race_on_an_id_store_one_message(sqs, database_url):
     queue = await sqs.create("orders.fifo")

@@ -19,6 +19,7 @@ class QueueRecord(Struct, frozen=True):
     deleting_at: int | None = None  # the latest call of a forced delete that has yet to finish
     # A deleted queue keeps its id, because a send on another instance may be racing the delete.
     deleted: bool = False
+    deletions: int = 0  # tells it from the earlier queues of its name, since they share that id
     has_tenants: bool = False  # or has ever had: its claims then read the tenants' turns
     dead_letter_queue: str | None = None  # where its failed messages are moved to
     ttl_seconds: int | None = None  # for what is moved here or sent through SQS. Expired messages are then cancelled
@@ -81,7 +82,7 @@ class Catalog:
 
         def edit(old: QueueRecord | None, _: int) -> QueueRecord | None:
             if old and old.deleting_at == deleting_at:
-                return QueueRecord(old.id, deleted=True, has_tenants=old.has_tenants)
+                return QueueRecord(old.id, deleted=True, deletions=old.deletions + 1, has_tenants=old.has_tenants)
             return old
 
         await self._records.change(name, edit)

@@ -159,7 +159,7 @@ def _check(call: Call, message: Outgoing, message_id: str, queue: str, record: Q
             raise bad_value("DelaySeconds", "cannot be set for one message of a FIFO queue. Set it on the queue.")
         delay, extras.deduplication_id = None, _deduplication_id(message, body, record)
         scope = group if attributes.stored(record, "DeduplicationScope") == "messageGroup" else ""
-        key = f"{scope} {extras.deduplication_id}".encode()
+        key = f"{record.deletions} {scope} {extras.deduplication_id}".encode()
     elif message.message_deduplication_id is not None:
         raise bad_value("MessageDeduplicationId", "is only for FIFO queues.")
 

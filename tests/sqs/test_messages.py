@@ -129,6 +129,18 @@ async def test_a_batch_s_entries_succeed_or_fail_one_by_one(orders):
     assert (await orders.attributes())["ApproximateNumberOfMessagesNotVisible"] == "0"
 
 
+async def test_any_message_s_id_is_a_steady_uuid_that_can_name_a_batch_s_entry(orders, queue):
+    for operation_id in "order:7", "é" * 64:
+        await queue.send(operation_id)
+    first, again = await orders.receive(VisibilityTimeout=0), await orders.receive()
+
+    entries = [{"Id": each["MessageId"], "ReceiptHandle": each["ReceiptHandle"]} for each in again]
+    await orders.delete_message_batch(Entries=entries)
+
+    assert {str(UUID(each["MessageId"])) for each in first} == {each["Id"] for each in entries}
+    assert await queue.counts() == {"completed": 2}
+
+
 async def test_the_sdk_s_own_retry_makes_no_second_message(service, orders):
     retrying, attempts = SqsQueue(Sqs(service.url, attempts=2), orders.url), []
 

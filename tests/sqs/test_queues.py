@@ -149,8 +149,9 @@ async def test_our_client_sends_to_boto3(service, sqs, queue):
     named, binary = await orders.receive()
     await orders.delete(named)
 
-    assert (named["MessageId"], json.loads(named["Body"])) == ("order-7", {"order": 7})
+    assert json.loads(named["Body"]) == {"order": 7}
     assert {name: each["StringValue"] for name, each in named["MessageAttributes"].items()} == {
+        "leasebus.operation_id": "order-7",
         "leasebus.name": "order.place",
         "leasebus.version": "1",
         "leasebus.kind": "command",

@@ -7,6 +7,7 @@ from decimal import Context, Decimal, DecimalException, Inexact, InvalidOperatio
 from functools import lru_cache
 from hashlib import md5
 from typing import Any
+from uuid import NAMESPACE_OID, uuid5
 
 import msgspec
 from msgspec import UNSET, Raw, Struct, UnsetType
@@ -27,6 +28,7 @@ _FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")  # the decod
 _ATTRIBUTE_NAME = re.compile(r"(?!aws\.|amazon\.)[\w-]+(\.[\w-]+)*", re.ASCII | re.IGNORECASE)
 _DATA_TYPE = re.compile(r"(String|Number|Binary)(\..+)?")
 _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_UUID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 _PRECISION = Context(prec=38, traps=[Inexact, InvalidOperation])
 _SMALLEST, _LARGEST = Decimal("1e-128"), Decimal("1e126")
 # The attributes that stand for an envelope's fields.
@@ -157,6 +159,12 @@ def _sent_by(sender: str | None) -> Raw | UnsetType:
     return Raw(msgspec.json.encode({"sqs": Extras(sender=sender)})) if sender else UNSET
 
 
+def message_id_of(delivery: Delivery) -> str:
+    """Always a UUID: clients parse it as one, or use it as the `Id` of a batch's entry."""
+    id = delivery.operation_id
+    return id if _UUID.fullmatch(id) else str(uuid5(NAMESPACE_OID, id))
+
+
 def body_of(delivery: Delivery) -> tuple[bytes, bool]:
     """The body, and whether that is the base64 of a payload which is not text."""
     if delivery.payload is not UNSET:
@@ -181,7 +189,7 @@ def attributes_of(delivery: Delivery, extras: Extras, is_base64: bool) -> dict[s
     """Those that it was sent with or, if it came another way, its envelope's fields."""
     if extras.attributes or (delivery.name == DEFAULT_NAME and not is_base64):
         return extras.attributes or {}
-    texts = {"leasebus.name": delivery.name, "leasebus.version": str(delivery.version), "leasebus.kind": delivery.kind}
+    texts = {f"leasebus.{field}": getattr(delivery, field) for field in ("operation_id", "name", "version", "kind")}
     if (metadata := bytes(delivery.metadata)) != b"{}":
         texts[_METADATA] = metadata.decode()
     if is_base64:

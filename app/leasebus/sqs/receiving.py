@@ -140,7 +140,7 @@ def _claim_of(request: ReceiveMessage, queue: str, record: QueueRecord) -> Claim
 
 def _received(call: Call, delivery: Delivery, system_names: Collection[str], names: Collection[str]) -> Received:
     body, is_base64 = contents.body_of(delivery)
-    received = Received(delivery.operation_id, delivery.receipt, body.decode(), contents.md5_of(body))
+    received = Received(contents.message_id_of(delivery), delivery.receipt, body.decode(), contents.md5_of(body))
     if not (system_names or names):
         return received
     extras = contents.extras_of(delivery)

@@ -16,7 +16,7 @@ from bench.databases import DATABASES
 from bench.interfaces import BulkCli, Cli, Sdk, SyncSdk
 from bench.lab import Lab, Leasebus, Service, create_queues
 from bench.load import Measurement, beside, fill, measure, measure_wake_up, median, metered, pauses, together
-from bench.messages import NAME, expect
+from bench.messages import NAME, UUIDS, expect
 from bench.report import Line, Table, figure
 from bench.workloads import QUEUE, grouped, lifecycle, numbered
 from leasebus.model.limits import MAX_BATCH_ITEMS
@@ -68,6 +68,15 @@ def looping(turn: Callable[[Interface], Awaitable[int]], clients: int = CLIENTS)
         return await measure(service, turn, clients=clients)
 
     return loop
+
+
+async def chain_of_three(client: Interface) -> int:
+    id = next(UUIDS)
+    for step in range(3):
+        await client.send(QUEUE, fields=iter([b',"flow":{"id":"%b","step":%d}' % (id, step)]))
+    for _ in range(3):
+        await client.consume(QUEUE, wait_seconds=1)
+    return 3
 
 
 async def add_routes(kind: Kind, routes: Sequence[tuple[str, bytes]], service: Leasebus) -> None:
@@ -201,6 +210,8 @@ ROWS: dict[str, Callable[[Lab, str], AsyncIterator[tuple[Line, Measurement]]]] =
         tenants(100),
         prepare=partial(set_limits, {"per_tenant": GENEROUS}),
     ),
+    "flow": Feature("In one flow", looping(lifecycle(fields=[b',"flow":{"id":"one"}'])), target=0.6),
+    "chains": Feature("Flows that are chains of three", looping(chain_of_three), target=0.6),
     "debounce": Feature(
         "Debounced, over 100,000 keys",
         looping(lifecycle(fields=numbered(b',"debounce":{"key":"key-%d","seconds":0}', 100_000))),

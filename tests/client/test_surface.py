@@ -28,7 +28,7 @@ def test_the_public_names():
     errors = """AlreadySettled Forbidden InvalidRequest KeyExists LeaseLost LeasebusError MalformedBody MessageFailed
         InternalError NotFound OperationConflict QueueNotEmpty TooLarge Unauthorized Unavailable UnexpectedAnswer
         WrongState"""
-    plain = "AsyncClient Cause Client Debounce Delivery Envelope Kind State envelope from_json"
+    plain = "AsyncClient Cause Client Debounce Delivery Envelope Flow Kind State envelope from_json"
     typed = """Bus BusMiddleware Call CallNext Depends Dispatched Interrupted Metadata Reject Retry Returns Snooze
         Worker command event inbox query retry_on"""
     assert sorted(leasebus.client.__all__) == sorted(f"{errors} {plain} {typed}".split())

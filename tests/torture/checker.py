@@ -6,6 +6,7 @@ A rule objects only if no choice of what the unanswered requests did, and when, 
 from collections import defaultdict
 from itertools import combinations, pairwise
 
+from .flows import check_flows
 from .history import DONE, DUPLICATE, NEVER, NEW, Violation
 from .limits import check_debounce, check_limits
 
@@ -36,6 +37,7 @@ def check(history):
             violations += (Violation(broken, detail, (message,)) for broken, detail in rule(message))
         if message.group and message.stored:
             groups[message.queue, message.group].append(message)
+    violations += check_flows(history.messages.values(), _first_seen, _may_leave)
     for members in groups.values():
         violations += _check_group(members)
     for first, second in history.repeated_claims:

@@ -85,6 +85,7 @@ class Message(Struct, gc=False):
     repairs: list[Try]
     tenant: str | None = None
     debounce_key: str | None = None
+    flow: dict | None = None
     stored: Stored | None = None
     successor: "Message | None" = None  # that superseded it
 

@@ -12,15 +12,16 @@ from leasebus.model.times import SECOND
 from leasebus.queues.peers import Peers
 from leasebus.store import lanes
 from leasebus.store.dialects.postgresql import PostgreSQL
+from leasebus.store.flows.records import FlowRecord
 from leasebus.store.hooks import groups, tenants
 from leasebus.store.operations import budgets, claiming, sending, settling, state_rows, stripes
-from leasebus.store.rows import StateRow
+from leasebus.store.rows import Phase, StateRow
 from leasebus.store.statements import NOW, Each, Query, one_of, param
 from leasebus.store.tables import messages, states
 from leasebus.store.transaction import Hook
 from tests.support.service import start
 
-from . import checker, limits
+from . import checker, flows, limits
 from .caller import ADMIN_KEY
 from .trial import Trial
 
@@ -137,6 +138,24 @@ def some_leases_that_have_ended_keep_their_slots(patch):
 @breaks(checker.LOST)
 def a_tenants_retried_message_gets_no_turn(patch):
     patch(tenants.Tenants, "finish", Hook.finish)
+
+
+@breaks(flows.STARTED_EARLY)
+def a_step_does_not_wait_for_the_last_message_of_the_one_before(patch):
+    count = FlowRecord.count
+
+    def doubling_acks(flow, step, phase, change):
+        count(flow, step, phase, change)
+        if phase == Phase.COMPLETED and flow.steps[step][Phase.FREE] == 2:
+            count(flow, step, Phase.FREE, -1)
+
+    patch(FlowRecord, "count", doubling_acks)
+
+
+@breaks(checker.LOST)
+def the_last_step_is_never_freed(patch):
+    freeable = FlowRecord.freeable
+    patch(FlowRecord, "freeable", lambda flow: [part for part in freeable(flow) if part.step < 2])
 
 
 @breaks(limits.DEBOUNCED)

@@ -77,15 +77,19 @@ class Client:
             envelope["delay_seconds"] = random.choice((0.02, 0.3))
         if random.random() < 0.05:
             envelope["max_attempts"] = 1
+        if LIMITED not in queues and random.random() < 0.2:  # that queue is worked off before the others
+            flow = envelope["flow"] = {"id": f"flow-{number // 300}-{random.randrange(4)}", "step": random.randrange(3)}
+            if "group" in envelope:  # one that spanned steps could wait on the flow for ever
+                envelope["group"] = "{id}-{step}".format(**flow)
         id, group, delay = envelope["operation_id"], envelope.get("group"), envelope.get("delay_seconds", 0)
         tenant = key = None
         if QUEUES[0] not in queues:  # which keeps to the paths of a queue that uses none of this
             tenant = envelope["tenant"] = random.choice(TENANTS)
-            if not delay and random.random() < 0.1:
+            if not delay and "flow" not in envelope and random.random() < 0.1:
                 key, delay = f"key-{number // 300 + random.randrange(4)}", DEBOUNCE_SECONDS
                 envelope["debounce"] = {"key": key, "seconds": delay, "max_seconds": 3600}
         for queue in queues:
-            message = Message(queue, id, number, group, delay, send, [], [], tenant, key)
+            message = Message(queue, id, number, group, delay, send, [], [], tenant, key, envelope.get("flow"))
             self._history.messages[queue, id] = message
             send.messages.append(message)
         return envelope

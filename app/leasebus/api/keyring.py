@@ -11,7 +11,7 @@ from msgspec import Struct
 from leasebus.model.errors import NotFound, invalid
 from leasebus.model.fields import check_queue_name, encode_text
 from leasebus.model.keys import Grant, Key, KeyAction, KeyExists, KeyRequest, NewKey
-from leasebus.model.limits import MAX_NAME_BYTES
+from leasebus.model.limits import MAX_ID_BYTES, MAX_NAME_BYTES
 from leasebus.model.times import to_datetime
 from leasebus.queues import Queues
 
@@ -89,8 +89,12 @@ def _check(grant: Grant, path: str) -> None:
             raise invalid(path, f"queues[{index}]", "must be a queue name, in which `*` may stand for any text.")
     for index, pattern in enumerate(grant.names or ()):
         encode_text(pattern, MAX_NAME_BYTES, path, f"names[{index}]")
+    for index, pattern in enumerate(grant.flows or ()):
+        encode_text(pattern, MAX_ID_BYTES, path, f"flows[{index}]")
     # Whoever wrote this believes that the key is confined, and it could make itself any other key.
-    if KeyAction.ADMIN in grant.actions and not (grant.queues in (None, ["*"]) and grant.names in (None, ["*"])):
+    if KeyAction.ADMIN in grant.actions and any(
+        each not in (None, ["*"]) for each in (grant.queues, grant.names, grant.flows)
+    ):
         raise invalid(path, "actions", "holds `admin`, which patterns cannot narrow. Name the other actions instead.")
 
 

@@ -10,7 +10,20 @@ from typer.core import TyperGroup
 
 from leasebus.model.errors import LeasebusError, StartupError, Unavailable
 
-from . import applying, definitions, importing, keys, messages, outbox, queues, sending, service, watching, working
+from . import (
+    applying,
+    definitions,
+    flows,
+    importing,
+    keys,
+    messages,
+    outbox,
+    queues,
+    sending,
+    service,
+    watching,
+    working,
+)
 from .terminal import Status, fail
 
 
@@ -45,6 +58,7 @@ app = typer.Typer(
 )
 for module in service, sending, working, queues, messages, watching, definitions, applying:
     app.add_typer(module.app)
+app.add_typer(flows.app, name="flows")
 app.add_typer(keys.app, name="keys")
 app.add_typer(outbox.app, name="outbox")
 app.add_typer(importing.app, name="import")

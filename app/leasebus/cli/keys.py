@@ -23,7 +23,7 @@ def create(
     grant: Annotated[
         list[str],
         typer.Option(
-            metavar="'ACTIONS [queues=PATTERNS] [names=PATTERNS]'",
+            metavar="'ACTIONS [queues=PATTERNS] [names=PATTERNS] [flows=PATTERNS]'",
             help="Such as 'send,claim queues=orders,mail-*'. The actions are send, claim, read, manage and admin. "
             "May be repeated.",
         ),
@@ -83,14 +83,16 @@ def _parse(text: str) -> "Grant":
         raise typer.BadParameter(f"It must start with any of: {','.join(KeyAction)}.", param_hint="--grant") from None
     for scope in scopes:
         field, _, patterns = scope.partition("=")
-        if field not in ("queues", "names") or not patterns:
-            raise typer.BadParameter(f"{scope!r} is not queues=PATTERNS or names=PATTERNS.", param_hint="--grant")
+        if field not in ("queues", "names", "flows") or not patterns:
+            raise typer.BadParameter(f"{scope!r} is not queues=, names= or flows=PATTERNS.", param_hint="--grant")
         setattr(grant, field, (getattr(grant, field) or []) + patterns.split(","))
     if not scopes and KeyAction.ADMIN not in grant.actions:
-        raise typer.BadParameter("Without queues= or names= it grants nothing. For all, write *.", param_hint="--grant")
+        raise typer.BadParameter(
+            "Without queues=, names= or flows= it grants nothing. For all, write *.", param_hint="--grant"
+        )
     return grant
 
 
 def _spell(grant: "Grant") -> str:
-    scopes = {"queues": grant.queues, "names": grant.names}
+    scopes = {"queues": grant.queues, "names": grant.names, "flows": grant.flows}
     return " ".join([",".join(grant.actions), *(f"{field}={','.join(each)}" for field, each in scopes.items() if each)])

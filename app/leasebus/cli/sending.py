@@ -64,6 +64,11 @@ class Content:
         typer.Option("--debounce", metavar="KEY", help="Supersede the waiting message with this key. Needs --delay."),
     ] = None
     max_delay: Annotated[float | None, seconds("--max-delay", "The longest that --debounce puts a run off.")] = None
+    flow: Annotated[str | None, typer.Option(metavar="ID", help="It waits for the lower steps of this flow.")] = None
+    step: Annotated[int | None, typer.Option(metavar="N", help="Of its --flow.", show_default="0")] = None
+    despite_failures: Annotated[
+        bool | None, typer.Option("--despite-failures", help="Failed messages of its --flow do not hold it back.")
+    ] = None
 
     def fields(self) -> dict[str, Any]:
         """Those of an envelope that were given."""
@@ -75,6 +80,13 @@ class Content:
                 raise typer.BadParameter("To debounce, give both --debounce KEY and --delay.")
             terms = {"key": given.pop("debounce_key"), "seconds": given.pop("delay_seconds")}
             given["debounce"] = Debounce(**terms, max_seconds=given.pop("max_delay", None))
+        place = given.pop("step", None), given.pop("despite_failures", None) or None
+        if self.flow is not None:
+            from leasebus.model.envelope import Flow
+
+            given["flow"] = Flow(self.flow, *place)
+        elif place != (None, None):
+            raise typer.BadParameter("--step and --despite-failures need --flow ID.")
         if self.metadata is not None:
             given["metadata"] = json_value(os.fsencode(self.metadata), "--metadata")
         payload = payload_value(given.pop("payload", None), given.pop("payload_file", None), binary=self.binary)

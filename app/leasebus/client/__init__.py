@@ -1,7 +1,7 @@
 """The Python SDK. Importing it loads no server code."""
 
 from leasebus.model.delivery import Delivery
-from leasebus.model.envelope import Debounce, Envelope
+from leasebus.model.envelope import Debounce, Envelope, Flow
 from leasebus.model.errors import (
     AlreadySettled,
     Forbidden,
@@ -50,6 +50,7 @@ __all__ = [
     "Depends",
     "Dispatched",
     "Envelope",
+    "Flow",
     "Forbidden",
     "InternalError",
     "Interrupted",

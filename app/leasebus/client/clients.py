@@ -4,13 +4,14 @@ from typing import Self
 
 from .blocking import Blocking, blocking
 from .calls.bus import BusCalls
+from .calls.flows import FlowCalls
 from .calls.messages import MessageCalls
 from .calls.queues import QueueCalls
 from .calls.service import ServiceCalls
 from .target import RETRY_SECONDS, TIMEOUT_SECONDS
 
 
-class AsyncClient(MessageCalls, QueueCalls, BusCalls, ServiceCalls):
+class AsyncClient(MessageCalls, QueueCalls, FlowCalls, BusCalls, ServiceCalls):
     """The API for asyncio. Make one and share it: concurrent sends and settlements then share requests."""
 
 
@@ -69,6 +70,12 @@ class Client(Blocking[AsyncClient]):
     amend = blocking(AsyncClient.amend)
     cancel = blocking(AsyncClient.cancel)
     erase = blocking(AsyncClient.erase)
+
+    list_flows = blocking(AsyncClient.list_flows)
+    get_flow = blocking(AsyncClient.get_flow)
+    list_flow_messages = blocking(AsyncClient.list_flow_messages)
+    cancel_flow = blocking(AsyncClient.cancel_flow)
+    redrive_flow = blocking(AsyncClient.redrive_flow)
 
     dispatch = blocking(AsyncClient.dispatch)
     dispatch_batch = blocking(AsyncClient.dispatch_batch)

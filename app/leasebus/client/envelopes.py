@@ -13,7 +13,7 @@ from msgspec import UNSET, Raw, UnsetType
 
 from leasebus.model import raw_json
 from leasebus.model.delivery import FollowUp
-from leasebus.model.envelope import Debounce, Envelope, prepare
+from leasebus.model.envelope import Debounce, Envelope, Flow, prepare
 from leasebus.model.errors import InvalidRequest, invalid, join_path
 from leasebus.model.limits import Limits
 from leasebus.model.states import Kind
@@ -37,6 +37,7 @@ class SendOptions(TypedDict, total=False):
     group: str | None
     tenant: str | None
     debounce: Debounce | None
+    flow: Flow | None
     ttl_seconds: float | None
     max_attempts: int | None
     traceparent: str | None

@@ -11,11 +11,12 @@ from ..envelopes import to_json
 from ..handling.handler import HandlerOptions
 from ..target import IN_PROCESS, configured_url
 from .buses import CommandBus, EventBus, QueryBus
+from .flows import FlowBus
 from .handlers import Handlers, Middleware
 from .in_process import Scope
 from .message_bus import MessageBus
 from .messages import Registry
-from .sync import SyncBuses, SyncCommandBus, SyncEventBus, SyncQueryBus
+from .sync import SyncBuses, SyncCommandBus, SyncEventBus, SyncFlowBus, SyncQueryBus
 
 H = TypeVar("H", bound=Callable[..., Any])
 M = TypeVar("M", bound=Middleware)
@@ -35,7 +36,13 @@ class Bus:
         self.commands = CommandBus(self.messages, self.registry)
         self.events = EventBus(self.messages, self.registry)
         self.queries = QueryBus(self.messages, self.registry)
-        self.sync = SyncBuses(SyncCommandBus(self.commands), SyncEventBus(self.events), SyncQueryBus(self.queries))
+        self.flows = FlowBus(self.messages, self.commands.envelopes)
+        self.sync = SyncBuses(
+            SyncCommandBus(self.commands),
+            SyncEventBus(self.events),
+            SyncQueryBus(self.queries),
+            SyncFlowBus(self.flows),
+        )
         self._url, self._key = None if url == IN_PROCESS else url, key
         if configured_url(url) != IN_PROCESS:
             self.connect()

@@ -91,6 +91,7 @@ class Handlers:
         metadata = Metadata({}, incoming.operation_id)
         if isinstance(incoming, Delivery):
             metadata.attempt, metadata.queue, metadata.sent_at = incoming.attempt, incoming.queue, incoming.sent_at
+            metadata.flow = incoming.flow
         return Handling(self, metadata, limits)
 
     async def run(

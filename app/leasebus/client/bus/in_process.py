@@ -32,7 +32,7 @@ class Job:
 
     def __init__(self, handlers: Handlers, envelope: Envelope) -> None:
         prepare(envelope, (), _LIMITS)  # what the service would refuse must not work here
-        for field in "delay_seconds", "available_at", "debounce":
+        for field in "delay_seconds", "available_at", "debounce", "flow":
             if getattr(envelope, field):
                 raise invalid("", field, "needs the service: in process, nothing waits.")
         self._handlers = handlers

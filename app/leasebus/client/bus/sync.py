@@ -1,10 +1,11 @@
-"""The three buses for synchronous code."""
+"""The buses for synchronous code."""
 
 from typing import Any, Generic, NamedTuple, TypeVar, Unpack, overload
 
 from ..blocking import Blocking, blocking, run
 from ..envelopes import SendOptions
 from .buses import CommandBus, Dispatched, EventBus, QueryBus
+from .flows import FlowBus
 from .messages import Returns
 
 R = TypeVar("R")
@@ -47,7 +48,21 @@ class SyncQueryBus(Blocking[QueryBus]):
         return run(lambda: self._twin.execute(query, timeout_seconds=timeout_seconds, **options))
 
 
+class SyncFlowBus(Blocking[FlowBus]):
+    start = blocking(FlowBus.start)
+    fan_out = blocking(FlowBus.fan_out)
+    wait = blocking(FlowBus.wait)
+
+    @overload
+    def results(self, command: type[Returns[R]], id: str | None = None, *, step: int | None = None) -> list[R]: ...
+    @overload
+    def results(self, command: type, id: str | None = None, *, step: int | None = None) -> list[Any]: ...
+    def results(self, command: type, id: str | None = None, *, step: int | None = None) -> list[Any]:
+        return run(lambda: self._twin.results(command, id, step=step))
+
+
 class SyncBuses(NamedTuple):
     commands: SyncCommandBus
     events: SyncEventBus
     queries: SyncQueryBus
+    flows: SyncFlowBus

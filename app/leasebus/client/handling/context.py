@@ -2,17 +2,19 @@
 
 import math
 import os
+from collections.abc import Iterator
 from concurrent.futures import Future
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import count
 from typing import Any
 
 from msgspec import UNSET, Raw, UnsetType
 
 from leasebus.model import raw_json
 from leasebus.model.delivery import FollowUp
-from leasebus.model.envelope import Envelope
+from leasebus.model.envelope import Envelope, Flow
 from leasebus.model.errors import TooLarge
 from leasebus.model.limits import MAX_BATCH_ITEMS, MAX_PROGRESS_BYTES, Limits
 
@@ -23,7 +25,7 @@ from .outcomes import Interrupted
 class Metadata(dict[str, Any]):
     """A message's metadata, with the facts of its delivery as attributes."""
 
-    __slots__ = ("attempt", "cancel_requested", "lease_lost", "operation_id", "progress", "queue", "sent_at")
+    __slots__ = ("attempt", "cancel_requested", "flow", "lease_lost", "operation_id", "progress", "queue", "sent_at")
 
     def __init__(self, values: dict[str, Any], operation_id: str, attempt: int = 1) -> None:
         super().__init__(values)
@@ -31,6 +33,7 @@ class Metadata(dict[str, Any]):
         self.attempt = attempt
         self.queue: str | None = None
         self.sent_at: datetime | None = None
+        self.flow: Flow | None = None
         self.lease_lost = False
         self.cancel_requested = False
         self.progress: Raw | UnsetType = UNSET  # the latest reported, as JSON
@@ -71,6 +74,7 @@ class Handling:
     succeeded: bool = False
     stop_by: float = math.inf  # the monotonic time after which a handler that still runs is refusing to stop
     executing: set[Future[Any]] = field(default_factory=set)  # what it has handed to the loop's executor
+    fanned: Iterator[int] = field(default_factory=count)  # numbers what it adds to its flow
     pid: int = field(default_factory=os.getpid)
     _sizes: list[int] = field(default_factory=list)  # of the messages in `send`
 
@@ -83,7 +87,7 @@ class Handling:
         if len(self.send) == MAX_BATCH_ITEMS:
             raise TooLarge(
                 f"A handler can send at most {MAX_BATCH_ITEMS:,} messages with its ack. Have it send commands that "
-                "each send a part."
+                "each send a part, or in a flow use `bus.flows.fan_out`."
             )
         encoded, limits = encode(envelope), self.limits or ANY_SIZE
         follow_up = check(encoded, limits)

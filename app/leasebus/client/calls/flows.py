@@ -1,0 +1,40 @@
+"""Following and repairing flows."""
+
+from leasebus.model.flow import FlowPage, FlowStatus
+from leasebus.model.message import MessagePage, Repaired
+
+from ..http import segment
+from ..session import Connected
+
+
+class FlowCalls(Connected):
+    async def list_flows(
+        self, *, finished: bool | None = None, limit: int | None = None, cursor: str | None = None
+    ) -> FlowPage:
+        """One page of the flows that the key may read. A short page may still have a cursor."""
+        query = {"finished": None if finished is None else str(finished).lower(), "limit": limit, "cursor": cursor}
+        return await self._session.call(FlowPage, "GET", "/flows", query=query)
+
+    async def get_flow(self, id: str, *, wait_seconds: float | None = None) -> FlowStatus:
+        """With a wait, the answer comes once the flow has finished or is stuck, or as it stands when the wait ends."""
+        query = {"wait_seconds": wait_seconds}
+        return await self._session.call(FlowStatus, "GET", _path(id), query=query, wait_seconds=wait_seconds)
+
+    async def list_flow_messages(
+        self, id: str, *, step: int | None = None, limit: int | None = None, cursor: str | None = None
+    ) -> MessagePage:
+        """One page of a flow's messages with their results, by step and then in the order accepted."""
+        query = {"step": step, "limit": limit, "cursor": cursor}
+        return await self._session.call(MessagePage, "GET", f"{_path(id)}/messages", query=query)
+
+    async def cancel_flow(self, id: str) -> Repaired:
+        """Cancel a whole flow, freeing no later step. Call again while `more`, or leave the rest to the service."""
+        return await self._session.call(Repaired, "POST", f"{_path(id)}/cancel")
+
+    async def redrive_flow(self, id: str) -> Repaired:
+        """Redrive a flow's failed messages, in every queue. Call again while `more`."""
+        return await self._session.call(Repaired, "POST", f"{_path(id)}/redrive")
+
+
+def _path(id: str) -> str:
+    return f"/flows/{segment(id, 'id')}"

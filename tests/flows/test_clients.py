@@ -76,6 +76,34 @@ def test_a_handler_that_is_retried_fans_out_more_than_an_ack_holds_once(request)
     assert bus.sync.flows.results(Total, id) == [2 * sum(range(1100)) + 2_000_000]
 
 
+def test_a_handler_that_middleware_calls_again_fans_out_once(request):
+    bus, failures = Bus(), [ConnectionError()]
+
+    @bus.middleware
+    async def try_twice(message, metadata, call_next):
+        try:
+            return await call_next()
+        except ConnectionError:
+            return await call_next()
+
+    @bus.handler
+    async def spread(message: Spread):
+        await bus.flows.fan_out(Double(number) for number in range(message.count))
+        if failures:
+            raise failures.pop()
+
+    @bus.handler
+    async def double(message: Double):
+        return 2 * message.number
+
+    request.getfixturevalue("leasebus").work(bus)
+
+    id = bus.sync.flows.start(Spread(3))
+
+    assert bus.sync.flows.wait(id).finished
+    assert bus.sync.flows.results(Double, id) == [0, 2, 4]
+
+
 async def test_in_process_a_flow_is_refused_rather_than_run_out_of_order():
     bus = Bus("in-process")
     with pytest.raises(RuntimeError, match="need the service"):

@@ -55,7 +55,12 @@ class FlowBus:
         if current is None or (flow := current.metadata.flow) is None:
             raise RuntimeError("`fan_out` is for the handler of a message in a flow. Use `start` to begin one.")
         parent = f"{current.metadata.queue} {current.metadata.operation_id}"
-        await self._send(self._envelope(each, flow, f"{parent} {next(current.fanned)}", options) for each in commands)
+
+        def numbered(command: object) -> Envelope:
+            current.fanned += 1
+            return self._envelope(command, flow, f"{parent} {current.fanned}", options)
+
+        await self._send(map(numbered, commands))
 
     @overload
     async def results(

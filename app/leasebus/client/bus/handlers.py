@@ -127,7 +127,7 @@ class Handlers:
             handling.reset(token)
 
     async def _call(self, handler: Handler, message: Any, current: Handling, depth: int = 0) -> Any:
-        sent_before = len(current.send)
+        sent_before, fanned_before = len(current.send), current.fanned
         try:
             if depth == len(self.middleware):
                 return await handler(message, current, self.overrides)
@@ -135,6 +135,7 @@ class Handlers:
                 return await self.middleware[depth](message, current.metadata, call_next)
         except BaseException:
             del current.send[sent_before:]  # middleware may swallow the error, or call again
+            current.fanned = fanned_before  # so that the same commands get the same ids
             raise
 
 

@@ -2,12 +2,10 @@
 
 import math
 import os
-from collections.abc import Iterator
 from concurrent.futures import Future
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import datetime
-from itertools import count
 from typing import Any
 
 from msgspec import UNSET, Raw, UnsetType
@@ -74,7 +72,7 @@ class Handling:
     succeeded: bool = False
     stop_by: float = math.inf  # the monotonic time after which a handler that still runs is refusing to stop
     executing: set[Future[Any]] = field(default_factory=set)  # what it has handed to the loop's executor
-    fanned: Iterator[int] = field(default_factory=count)  # numbers what it adds to its flow
+    fanned: int = 0  # how many commands it has added to its flow, which numbers them
     pid: int = field(default_factory=os.getpid)
     _sizes: list[int] = field(default_factory=list)  # of the messages in `send`
 

@@ -1,17 +1,13 @@
-"""The recipes for long jobs."""
+"""The Python recipe for long jobs. tests/project runs the page's console examples."""
 
 import runpy
 
 from leasebus.client import State, from_json
 from leasebus.testing import leasebus  # noqa: F401 (a fixture)
-from tests.support.examples import blocks, run_examples
+from tests.support.examples import blocks
 from tests.support.process import ROOT
 
 PAGE = (ROOT / "docs/flows.md").read_text().partition("\n## Long jobs")[2]
-
-
-def test_the_console_examples(serve, tmp_path):
-    run_examples(PAGE, serve().port, tmp_path)
 
 
 def test_the_python_handler_reports_to_the_end(request, tmp_path):

@@ -132,6 +132,10 @@ class Violation(Struct):
     detail: str
     messages: tuple[Message, ...] = ()
 
+    def __repr__(self):
+        """Not the messages', which lead to the whole history."""
+        return f"{self.rule}: {self.detail}"
+
     def __str__(self):
         return "\n".join([f"{self.rule}: {self.detail}", *(message.story() for message in self.messages)])
 

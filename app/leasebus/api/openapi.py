@@ -14,6 +14,7 @@ from leasebus.model import errors
 from leasebus.model.dispatch import Dispatched
 from leasebus.model.envelope import Sent
 from leasebus.model.errors import LeasebusError
+from leasebus.model.fields import Answer
 from leasebus.model.problem import Problem
 
 from .access import Need
@@ -142,6 +143,7 @@ def _errors(route: LeanRoute) -> Iterator[type[LeasebusError]]:
 
 def _plain(schema: dict[str, Any]) -> dict[str, Any]:
     """Restate one of msgspec's schemas so that generators make good types of it."""
+    omits_defaults = schema.get("title") in {answer.__name__ for answer in Answer.__subclasses__()}
     schema = {key: value for key, value in schema.items() if (key, value) not in (("default", None), ("required", []))}
     schema.pop("title", None)  # it repeats the component's name, and would undo a renaming
     # In an optional field `null` means the same as absence, and generators trip on the union.
@@ -164,8 +166,9 @@ def _plain(schema: dict[str, Any]) -> dict[str, Any]:
         schema["additionalProperties"] = True
     if "properties" in schema:
         schema["properties"] = {name: _plain(field) for name, field in schema["properties"].items()}
-        # Only answers have defaults other than None, and they always spell them out.
-        if spelled_out := [name for name, field in schema["properties"].items() if "default" in field]:
+        # Only what the service answers has defaults other than None. Settings and limits always spell them out.
+        spelled_out = [name for name, field in schema["properties"].items() if "default" in field]
+        if spelled_out and not omits_defaults:
             schema["required"] = [*schema.get("required", ()), *spelled_out]
         for name in spelled_out:
             if schema["properties"][name]["default"] == {}:  # OpenAPI Generator writes Go for it that does not compile

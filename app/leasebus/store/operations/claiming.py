@@ -275,32 +275,33 @@ def _record(tx: Transaction, leased: Sequence[Leased]) -> None:
 def _lease(
     tx: Transaction, claims: Sequence[QueueClaim], hooks: Mapping[int, Sequence[Hook]], max_bytes: int, token: int
 ) -> Operation[Sequence[Row]]:
-    leased_at = (yield from tx.now()) if hooks else None
+    now = (yield from tx.now()) if hooks else 0
     due: defaultdict[int, list[Candidate]] = defaultdict(list)  # of the queues without hooks, which are read together
     scans = [(lanes.claimable(c.queue_id), c.watermark, c.max_messages) for c in claims if c.queue_id not in hooks]
     for candidate in sorted(starmap(Candidate, (yield _DUE(rows=scans)) if scans else ())):
         due[candidate.lane // lanes.WIDTH].append(candidate)
 
     taken: dict[int, tuple[int, int, bytes | None]] = {}  # the first three fields of `Leased`, by id
-    alike: defaultdict[tuple[int, int | None, bytes | None, int], list[int]] = defaultdict(list)
+    alike: defaultdict[tuple[int, int | None, bytes | None, int, int | None], list[int]] = defaultdict(list)
     first, room = 0, max_bytes
     for each in claims:
         selected = _fitting(due[each.queue_id], room) if room > 0 else []
         if each.queue_id in hooks and room > 0:
-            select: Select = _in_order
+            select: Select = partial(_in_order, now=now)
             for hook in reversed(hooks[each.queue_id]):
                 select = partial(hook.select, tx, inner=select)
             shortest = min(spec.lease for spec in each.specs)
             selected = yield from select(Wanted(each.queue_id, each.watermark or 0, each.max_messages, room, shortest))
         room -= sum([candidate.size for candidate in selected])
         candidates, max_attempts = iter(selected), tx.settings[each.queue_id].max_attempts
+        leased_at = now if each.queue_id in hooks else None
         for number, (count, duration, key, worker) in enumerate(each.specs, first):
             for lane, at, id, _, _, last_worker in islice(candidates, count):
                 taken[id] = number, at, (last_worker or b"") if lane % lanes.WIDTH in lanes.LEASED else None
-                alike[duration, key, worker, max_attempts].append(id)
+                alike[duration, key, worker, max_attempts, leased_at].append(id)
         first += len(each.specs)
 
-    for (duration, key, worker, max_attempts), ids in alike.items():
+    for (duration, key, worker, max_attempts, leased_at), ids in alike.items():
         terms = {"lease": duration, "claim_key": key, "worker": worker, "max_attempts": max_attempts}
         yield _TAKE(ids=ids, token=token, leased_at=leased_at, **terms)
     # `last` lets a dialect send its COMMIT along.
@@ -309,10 +310,11 @@ def _lease(
     return [origin + tuple(rows[id]) for id, origin in taken.items() if id in rows]
 
 
-def _in_order(wanted: Wanted) -> Operation[list[Candidate]]:
+def _in_order(wanted: Wanted, now: int) -> Operation[list[Candidate]]:
+    """Only what was due at `now`, which is when its lease will begin. The scan itself runs a little later."""
     some = tuple(lanes.first(wanted.queue_id) + place for place in wanted.places)
     rows = yield _DUE(rows=[(some, wanted.watermark, wanted.messages)])
-    return _fitting(sorted(starmap(Candidate, rows)), wanted.max_bytes)
+    return _fitting(sorted(each for each in starmap(Candidate, rows) if each.at <= now), wanted.max_bytes)
 
 
 def _fitting(candidates: list[Candidate], max_bytes: int) -> list[Candidate]:

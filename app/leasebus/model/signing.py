@@ -16,10 +16,11 @@ class Lease(Struct, frozen=True, gc=False):
     message_id: int
     token: int
     queue_id: int
-    stripe: int  # of the message's group, or NO_STRIPE
+    stripe: int  # of the message's group; without one, IN_FLOW or NO_STRIPE
 
 
 NO_STRIPE = -1
+IN_FLOW = -2  # nothing to lock either, but its ack cannot take a shortcut
 RECEIPT_LAYOUT = ">qqIh"
 
 

@@ -19,7 +19,7 @@ _DUE_FLOWS = 200
 _COLUMNS = flows.c["id", "steps", "cancelled", "work_at"]
 _by_ids = select(*_COLUMNS).where(one_of(flows.c.id, "ids"))
 _READ = Query(_by_ids)
-_LOCK = Query(_by_ids.order_by(flows.c.id).with_for_update())
+_LOCK = Query(_by_ids.add_columns(NOW).order_by(flows.c.id).with_for_update())
 _PAGE = Query(select(*_COLUMNS).where(flows.c.id > param("after")).order_by(flows.c.id).limit(param("count")))
 _DUE = Query(
     select_by(flows_by_time, *_COLUMNS).where(flows.c.work_at <= NOW).order_by(flows.c.work_at).limit(_DUE_FLOWS)
@@ -129,7 +129,9 @@ def lock(tx: Transaction, ids: Collection[bytes]) -> Operation[dict[bytes, FlowR
     """A flow that has no row comes back empty. If another transaction begins it too, one `save` is a DuplicateKey."""
     if missing := [id for id in ids if id not in tx.flows]:
         tx.flows.update({id: FlowRecord(id, {}) for id in missing})
-        tx.flows.update({row[0]: FlowRecord.of(row) for row in (yield _LOCK(ids=missing))})
+        for *row, now in (yield _LOCK(ids=missing)):
+            tx.flows[row[0]] = FlowRecord.of(row)
+            tx.changes.now = tx.changes.now or now  # saves a round trip while the lock is held
     return {id: tx.flows[id] for id in ids}
 
 

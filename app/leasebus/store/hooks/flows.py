@@ -1,7 +1,10 @@
 """Flows: a message is held while its flow has one of a lower step that is neither completed nor cancelled."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from copy import copy
+
+from leasebus.model.settlement import Settlement
+from leasebus.model.signing import IN_FLOW
 
 from .. import lanes
 from ..flows import freeing, records
@@ -36,6 +39,9 @@ class Flows(Hook):
             flow.count(*row.flow_position, 1)
             flow.count(step, phase, -1)
         yield from records.save(tx, [flows[id] for id in ids])
+
+    def stripes_to_settle(self, tx: Transaction, settlements: Sequence[Settlement]) -> Iterable[int]:
+        return [IN_FLOW for settlement in settlements if settlement.lease.stripe == IN_FLOW]
 
     def finish(self, tx: Transaction, moves: Sequence[Move]) -> Operation[None]:
         moved = [(id, before, after) for before, after in moves if (id := before.flow_id) and _matters(before, after)]

@@ -56,7 +56,7 @@ class Groups(Hook):
                 taken.add(key)
 
     def stripes_to_settle(self, tx: Transaction, settlements: Sequence[Settlement]) -> Iterable[int]:
-        return [s.lease.stripe for s in settlements if s.lease.stripe != NO_STRIPE and s.action is Action.ACK]
+        return [s.lease.stripe for s in settlements if s.lease.stripe > NO_STRIPE and s.action is Action.ACK]
 
     def stripes_to_repair(self, tx: Transaction, entries: Sequence[Entry]) -> Iterable[int]:
         return [stripes.of_key(entry.group_key) for entry in entries]

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 from msgspec import Struct
 from sqlalchemy import ARRAY, BigInteger, ColumnElement, Update, case, func, null, or_, select, update
 
+from leasebus.model.signing import IN_FLOW
 from leasebus.model.states import AttemptCause
 
 from .. import lanes, tokens
@@ -217,7 +218,8 @@ class Leased(Struct, gc=False):
 
     def receipt(self) -> tuple[int, int, int, int]:
         """The fields of its `Lease`."""
-        return self.id, self.token, self.lane // lanes.WIDTH, stripes.of_key(self.group_key)
+        stripe = IN_FLOW if self.flow_id and not self.group_key else stripes.of_key(self.group_key)
+        return self.id, self.token, self.lane // lanes.WIDTH, stripe
 
     def lapse(self) -> Note:
         cause = AttemptCause.LEASE_LAPSED

@@ -12,12 +12,14 @@ import { Suspects } from "./suspects.js";
 const WAIT_SECONDS = 10; // under half the default lease, so that waiting alone does not make an answer late
 const PAUSE_SECONDS = 1;
 const AHEAD_MS = 1000; // how long a message that was claimed ahead waits for a handler
+const CAUTION_MS = 60_000;
 
 export class Claimer {
   readonly #suspects = new Suspects();
   #suspect?: Job; // held, and to be run once nothing else is
   #largestClaim = MAX_BATCH_ITEMS;
   #cutOffs = 0;
+  #aheadFrom = 0; // a crash would fail a single-attempt message for good, so after one nothing is claimed ahead
   #wasAnswered = false;
   #isStopped = false;
 
@@ -104,7 +106,7 @@ export class Claimer {
   /** A claim reserves no room, or an idle queue would sit on slots. Any excess waits its turn. */
   #wanted(): number {
     // Enough for a tenth of a second, fetched when half of it is gone.
-    const ahead = Math.min(this.runner.pace.count, this.options.prefetch);
+    const ahead = performance.now() < this.#aheadFrom ? 0 : Math.min(this.runner.pace.count, this.options.prefetch);
     const count = this.runner.room + ahead - this.jobs.waiting.size;
     const acksKeepUp = this.jobs.held.size < 3 * (this.options.concurrency + ahead);
     return count > ahead / 2 && acksKeepUp ? count : 0;
@@ -123,6 +125,7 @@ export class Claimer {
   }
 
   #accept(job: Job, startBy: number): void {
+    if (job.delivery.last_attempt && job.delivery.attempt === 1) this.#aheadFrom = performance.now() + CAUTION_MS;
     const isSuspect = this.#suspects.strikes(job.delivery) > 0;
     if (this.#isStopped || (isSuspect && this.#suspect)) {
       this.jobs.release(job);

@@ -162,3 +162,14 @@ async def test_a_message_that_kills_its_worker_fails_alone(work, queue, clock):
 
     await reaches(queue, completed=10, failed=1)
     assert ids(await queue.messages(state="failed")) == ["poison"]
+
+
+async def test_messages_with_a_single_attempt_are_not_claimed_ahead(work, queue):
+    await queue.configure(max_attempts=1)
+    await queue.fill(1000, name="echo")  # by whose end the worker would be claiming hundreds at a time
+    await queue.send(name="kill")
+    await queue.fill(1000, name="echo")
+
+    assert await (await work()).exit_status() == -signal.SIGKILL
+
+    assert (await queue.counts())["leased"] <= 4 * 16  # those running, and those whose acks were on their way

@@ -28,6 +28,11 @@ def existing(path, name):
         call("POST", f"/queues/{name}/messages", {"name": "a", "operation_id": name, "payload": [None]})
     if subject == "receipts":
         return {"receipt": call("POST", f"/queues/{name}/claim", {})["deliveries"][0]["receipt"]}
+    if subject == "flows":
+        call("POST", f"/queues/{name}/messages", {"name": "a", "operation_id": name, "flow": {"id": name}})
+    if path.endswith("/amend"):
+        receipt = call("POST", f"/queues/{name}/claim", {})["deliveries"][0]["receipt"]
+        call("POST", "/receipts/batch", {"items": [{"receipt": receipt, "action": "reject"}]})
     if subject == "routes":
         call("PUT", f"/routes/{name}", {"match": {"kind": "event", "name": name}, "queue": name})
     if subject == "message-types":
@@ -36,7 +41,7 @@ def existing(path, name):
         call("PUT", f"/schedules/{name}", {"cron": "0 0 1 1 *", "message": {"name": "a"}})
     if subject == "keys":
         call("POST", "/keys", {"name": name, "grants": [{"actions": ["read"], "queues": ["*"]}]})
-    return {"version": 1} | dict.fromkeys(("queue", "operation_id", "route", "schedule", "name"), name)
+    return {"version": 1} | dict.fromkeys(("queue", "operation_id", "route", "schedule", "name", "id"), name)
 
 
 def shorten_wait(fields):
@@ -61,7 +66,9 @@ def before_call(context, case, kwargs):
         made = existing(case.path, fresh)
         case.path_parameters = {name: made[name] for name in case.path_parameters}
     if isinstance(case.body, dict) and case.body.get("operation_id") == EXAMPLE_ID:
-        case.body = case.body | {"operation_id": fresh, "name": fresh}  # or all but the first would be conflicts
+        case.body = case.body | {"operation_id": fresh}  # or all but the first would be conflicts
+        if "name" in case.body:
+            case.body["name"] = fresh
 
 
 @schemathesis.hook

@@ -20,6 +20,8 @@ BODIES = {
 async def test_every_body_has_an_example_that_the_service_accepts(http, queue):
     for name, (method, path, body) in BODIES.items():
         receipt = "receipt" in path and (await queue.deliver(priority=9))["receipt"]
+        if name == "amend":
+            await queue.reject(await queue.deliver(name, priority=9))
         url = path.format(queue="orders", receipt=receipt, route="r", schedule="s", name="n", version=1)
         example = json.loads(json.dumps(body["example"]).replace("order-7-charge", name))  # ids must not conflict
 

@@ -73,11 +73,12 @@ def a_claim_takes_leases_that_are_about_to_end(patch):
         **claiming._DUE.varying,
     )
     patch(claiming, "_DUE", early)
+    patch(claiming, "_TAKE", Query(claiming.take(NOW).where(one_of(states.c.id, "ids"))))
 
 
 @breaks(checker.STALE)
 def a_receipt_is_matched_without_its_token(patch):
-    def any_lease(rows, settlement):
+    def any_lease(rows, settlement, now):
         row = rows[settlement.lease.message_id]
         if row.token is None:
             raise LeaseLost("")

@@ -11,6 +11,7 @@ import asyncio
 import secrets
 import time
 from collections.abc import Callable, Sequence
+from math import inf
 from typing import NamedTuple
 
 import msgspec
@@ -84,7 +85,7 @@ class Peers:
         self._polls: Batcher[bool, None] = Batcher(self._poll, FOREVER)
         self._polled_at: int | None = None  # on the database's clock; None at first, and after a failure
         self._revision = 0
-        self._current_until = 0.0
+        self._current_until = inf  # until it joins. A dry run never does, and may have no tables to poll
         self._eager_until = 0.0
         self._poll_soon = asyncio.Event()
 

@@ -94,7 +94,9 @@ class FrontEnd:
 def _is_ours(scope: Scope) -> bool:
     """Some clients post to a queue's URL, and some can be given only a host, so they post to the root."""
     path = route_path(scope)
-    return (path in (PATH, "/") or path.startswith(_UNDER_PATH)) and scope["method"] == "POST"
+    if path == "/":  # which is the dashboard's too
+        return scope["method"] == "POST" and any(name.startswith(b"x-amz-") for name, _ in scope["headers"])
+    return (path == PATH or path.startswith(_UNDER_PATH)) and scope["method"] == "POST"
 
 
 def _unsupported(target: bytes | None) -> Reply:

@@ -9,6 +9,8 @@ from .config import Inbound, Outbound
 
 log = logging.getLogger("leasebus.transports")
 
+OWN_OUTBOX = "leasebus.outbox"  # a configured transport cannot have this name
+
 _MAX_ERROR_CHARACTERS = 1000
 _MIN_SECRET_CHARACTERS = 4  # hiding a path of "/" would only garble the text
 _QUIET_SECONDS = 10
@@ -34,7 +36,8 @@ class Monitor:
 
     def up(self) -> None:
         if self.state is not TransportState.UP:
-            log.info("Transport %s is up: %s", self.name, self._config.remote)
+            if self._outage or self.name != OWN_OUTBOX:  # nobody configured that one, so its start is no news
+                log.info("Transport %s is up: %s", self.name, self._config.remote)
             self._enter(TransportState.UP)
             self._outage = None
 

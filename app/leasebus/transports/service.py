@@ -15,11 +15,10 @@ from leasebus.queues.outbox import outbox_at, outbox_in, parse_url
 from . import config, config_file
 from .broker import BrokerRelay
 from .connectors import Connector
+from .monitor import OWN_OUTBOX
 from .outbound import OutboundRelay
 from .outbox import OutboxRelay
 from .relay import Relay
-
-OWN_OUTBOX = "leasebus.outbox"  # a configured transport cannot have this name
 
 _CLIENTS = {TransportType.RABBITMQ: "aio_pika", TransportType.KAFKA: "confluent_kafka"}
 

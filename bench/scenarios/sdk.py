@@ -105,7 +105,8 @@ async def _leasebus(lab: Lab, sync: bool = False) -> AsyncIterator[Contender]:
             return MESSAGES - (await client.get_queue("messages")).counts.completed + len(repeats)
 
         # The worker starts outside the measurement. It shows that it has by failing a message that it does not know.
-        await client.send("messages", envelope("unknown", operation_id="probe", max_attempts=1))
+        # With a single attempt, that would keep the worker from claiming ahead for a minute.
+        await client.send("messages", envelope("unknown", operation_id="probe", max_attempts=2))
         await client.get_message("messages", "probe", wait_seconds=60)
         await client.pause("messages")
         async with profiled(service.pid, service.profile):
